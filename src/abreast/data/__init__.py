@@ -1,0 +1,1 @@
+"""Files: reading what users have, and the prepared stores that training maps."""

@@ -1,0 +1,76 @@
+"""Which items are for training, validation and testing."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from abreast.data.arrays import Rows, not_whole_below, shown
+from abreast.errors import InputError, more_like_it
+
+SPLITS = ("train", "valid", "test")
+
+Splits = dict[str, NDArray[np.int64]]
+
+
+def read_splits(sources: Mapping[str, Rows], labelled: NDArray[np.bool_], item: str) -> Splits:
+    """Read lists of indices, or masks. No item may appear twice, and no split may lack labels."""
+    splits: Splits = {}
+    for split, rows in sources.items():
+        ids = _indices(rows, len(labelled), item)
+        if not labelled[ids].any():
+            problem = f"has no {item} with a label" if len(ids) else "is empty"
+            raise InputError(
+                f"{rows.name}: the {split} split {problem}.\nGive it at least one labelled {item}."
+            )
+        for other, other_ids in splits.items():
+            shared = np.intersect1d(ids, other_ids, assume_unique=True)
+            if len(shared):
+                raise InputError(
+                    f"{rows.name}: {item} {shared[0]} is in both the {other} and the {split} split"
+                    f"{more_like_it(len(shared))}.\nSplits may not overlap: keep each in one."
+                )
+        splits[split] = ids
+    return splits
+
+
+def _indices(rows: Rows, count: int, item: str) -> NDArray[np.int64]:
+    values = rows.column("index")
+    if values.dtype == bool:
+        if len(values) != count:
+            raise InputError(
+                f"{rows.name}: is a mask of {len(values):,}, but there are {count:,} {item}s.\n"
+                "Give a mask of that length, or indices."
+            )
+        return np.flatnonzero(values)
+    if len(bad := np.flatnonzero(not_whole_below(values, count))):
+        raise InputError(
+            f"{rows.place(bad[0])}: there is no {item} {shown(values[bad[0]])}"
+            f"{more_like_it(len(bad))}.\nUse indices from 0 to {count - 1}."
+        )
+    ids: NDArray[Any] = values.astype(np.int64)
+    repeats = np.setdiff1d(np.arange(len(ids)), np.unique(ids, return_index=True)[1])
+    if len(repeats):
+        raise InputError(
+            f"{rows.place(repeats[0])}: {item} {ids[repeats[0]]} is listed again"
+            f"{more_like_it(len(repeats))}.\nList each once; a mask must be of type bool."
+        )
+    return ids
+
+
+def count_splits(splits: Splits, labelled: NDArray[np.bool_]) -> dict[str, dict[str, int]]:
+    return {
+        split: {"size": len(ids), "unlabelled": int((~labelled[ids]).sum())}
+        for split, ids in splits.items()
+    }
+
+
+def describe_splits(counts: Mapping[str, Mapping[str, int]], total: int) -> str:
+    parts = [
+        f"{split} {count['size']:,}"
+        + (f" ({count['unlabelled']:,} unlabelled)" if count["unlabelled"] else "")
+        for split, count in counts.items()
+    ]
+    rest = total - sum(count["size"] for count in counts.values())
+    return "Splits: " + ", ".join(parts) + (f"; {rest:,} in none" if rest else "")

@@ -1,0 +1,145 @@
+"""A store: a folder of `.npy` arrays that every rank maps read-only, and a manifest."""
+
+import hashlib
+import json
+import os
+import shutil
+import struct
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import DTypeLike, NDArray
+
+from abreast import files
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+HEADER_BYTES = 128
+
+Facts = dict[str, Any]  # what a task found in the data: sizes, classes, splits
+
+
+@dataclass(frozen=True)
+class Store:
+    folder: Path
+    task: str
+    facts: Facts
+    reading: dict[str, Any]  # the options that the source was read with
+    source: dict[str, Any]  # its location, and its files' sizes and times
+    arrays: dict[str, Any]  # each one's dtype, shape and SHA-256
+    fingerprint: str  # of the content, wherever it came from
+
+    @staticmethod
+    def is_at(folder: Path) -> bool:
+        return (folder / MANIFEST).is_file()
+
+    @classmethod
+    def open(cls, folder: Path) -> Self:
+        """Read the manifest, and check that the arrays are all there."""
+        keys = {"task", "facts", "reading", "source", "arrays", "fingerprint"}
+        manifest = files.read_versioned(folder / MANIFEST, FORMAT_VERSION, keys)
+        store = cls(folder.absolute(), **{key: manifest[key] for key in keys})
+        for name in store.arrays:
+            store.array(name)
+        return store
+
+    def array(self, name: str) -> NDArray[Any]:
+        path, expected = self.folder / f"{name}.npy", self.arrays[name]
+        try:
+            array = np.lib.format.open_memmap(path, mode="r")
+        except (OSError, ValueError, EOFError) as error:
+            raise files.damaged(path, str(error)) from None
+        if [array.dtype.str, list(array.shape)] != [expected["dtype"], expected["shape"]]:
+            raise files.damaged(path, "its type or shape isn't the manifest's")
+        return np.asarray(array)
+
+    def tensor(self, name: str) -> torch.Tensor:
+        """An array as a tensor. PyTorch doesn't know that it is read-only: never write to it."""
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+            return torch.from_numpy(self.array(name))
+
+
+class ArrayWriter:
+    """Writes a `.npy` file from front to back, without knowing its length ahead."""
+
+    def __init__(self, path: Path, dtype: DTypeLike) -> None:
+        self.path, self.dtype = path, np.dtype(dtype)
+        self.shape: list[int] = [0]
+        self._hash = hashlib.sha256()
+        path.write_bytes(bytes(HEADER_BYTES))
+
+    def append(self, rows: NDArray[Any]) -> None:
+        rows = np.ascontiguousarray(rows, self.dtype)
+        self.shape = [self.shape[0] + len(rows), *rows.shape[1:]]
+        content = rows.reshape(-1).view(np.uint8).data
+        self._hash.update(content)
+        with self.path.open("ab") as file:
+            file.write(content)
+
+    def finish(self) -> dict[str, Any]:
+        """Fill in the header, and return the array's entry for the manifest."""
+        start = np.lib.format.magic(1, 0) + struct.pack("<H", HEADER_BYTES - 10)
+        fields = {"descr": self.dtype.str, "fortran_order": False, "shape": tuple(self.shape)}
+        with self.path.open("r+b") as file:
+            file.write((start + repr(fields).encode()).ljust(HEADER_BYTES - 1) + b"\n")
+            file.flush()
+            os.fsync(file.fileno())
+        return {"dtype": self.dtype.str, "shape": self.shape, "sha256": self._hash.hexdigest()}
+
+
+class StoreWriter:
+    """Collects a store's arrays in a folder of its own."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.scratch = folder / "scratch"  # for working files, which are deleted at the end
+        self.scratch.mkdir(parents=True)
+        self._arrays: dict[str, ArrayWriter] = {}
+
+    def array(self, name: str, dtype: DTypeLike) -> ArrayWriter:
+        """Start an array, to which rows can then be appended."""
+        self._arrays[name] = ArrayWriter(self.folder / f"{name}.npy", dtype)
+        return self._arrays[name]
+
+    def write(self, name: str, dtype: DTypeLike, chunks: Iterable[NDArray[Any]]) -> list[int]:
+        """Write a whole array and return its shape."""
+        array = self.array(name, dtype)
+        for chunk in chunks:
+            array.append(chunk)
+        return array.shape
+
+    def finish(
+        self, task: str, facts: Facts, reading: dict[str, Any], source: dict[str, Any]
+    ) -> None:
+        """Write the manifest, which makes the folder a store."""
+        shutil.rmtree(self.scratch)
+        arrays = {name: array.finish() for name, array in self._arrays.items()}
+        content = json.dumps([task, arrays], sort_keys=True)
+        manifest = {
+            "format_version": FORMAT_VERSION,
+            "task": task,
+            "facts": facts,
+            "reading": reading,
+            "source": source,
+            "arrays": arrays,
+            "fingerprint": hashlib.sha256(content.encode()).hexdigest(),
+        }
+        files.write_json(self.folder / MANIFEST, manifest)
+
+
+@contextmanager
+def writing_store(folder: Path) -> Iterator[StoreWriter]:
+    """Write a store under a hidden name, and rename it to `folder` only when it is whole."""
+    partial = files.partial_name(folder)
+    try:
+        yield StoreWriter(partial)
+        partial.rename(folder)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)

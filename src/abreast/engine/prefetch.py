@@ -1,0 +1,49 @@
+"""Loading batches on other threads, ahead of the steps that use them."""
+
+import itertools
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import TypeVar
+
+import torch
+
+Item = TypeVar("Item")
+Loaded = TypeVar("Loaded")
+
+MOST_LOADERS = 8  # each holds a batch in memory
+
+
+@contextmanager
+def prefetching(
+    load: Callable[[Item], Loaded], items: Iterable[Item], device: torch.device
+) -> Iterator[Iterator[tuple[Item, Loaded]]]:
+    """Yield an iterator over `(item, load(item))`, in order.
+
+    Loaders have one thread each and work on different items. They get all of the process's
+    threads when another device computes, and half when the CPU must do both.
+    """
+    threads = torch.get_num_threads()
+    loaders = min(MOST_LOADERS, max(1, threads // 2) if device.type == "cpu" else threads)
+    pool = ThreadPoolExecutor(loaders, "abreast-loader", initializer=_use_one_thread)
+    started = ((item, pool.submit(load, item)) for item in items)
+
+    def in_order() -> Iterator[tuple[Item, Loaded]]:
+        ahead = deque(itertools.islice(started, loaders))
+        while ahead:
+            item, loading = ahead.popleft()
+            ahead.extend(itertools.islice(started, 1))
+            yield item, loading.result()
+
+    try:
+        yield in_order()
+    finally:
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(threads)  # the loaders changed the count that new threads start with
+
+
+def _use_one_thread() -> None:
+    # The count is kept for each thread, but PyTorch overwrites it at a thread's first question.
+    torch.get_num_threads()
+    torch.set_num_threads(1)

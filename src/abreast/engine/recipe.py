@@ -1,0 +1,65 @@
+"""The options of every task: the recipe decides the result, the runtime only the speed."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from abreast.errors import InputError
+from abreast.options import Options, option
+
+
+@dataclass(frozen=True)
+class Recipe(Options):
+    """A task's recipe extends this one, and may change its defaults."""
+
+    epochs: int | None = option(
+        None, "Passes over the training set.", at_least=1, shown="10, or enough for 300 steps"
+    )
+    batch_size: int = option(1024, "Examples a step, for all devices together.", at_least=1)
+    optimizer: Literal["adam", "adamw", "sgd", "rmsprop"] = option("adam", "The optimiser.")
+    lr: float = option(0.001, "The learning rate.", above=0)
+    weight_decay: float = option(0.0, "L2 penalty; decoupled decay for adamw.", at_least=0)
+    momentum: float = option(0.0, "Momentum of sgd and rmsprop.", at_least=0, below=1)
+    schedule: Literal["constant", "cosine", "step"] = option("constant", "How the rate changes.")
+    warmup_steps: int = option(0, "Steps over which the rate rises to --lr.", at_least=0)
+    lr_step_epochs: int | None = option(
+        None, "Epochs between cuts of the step schedule.", at_least=1, shown="a third of the run"
+    )
+    lr_step_factor: float = option(0.1, "What each cut multiplies the rate by.", above=0)
+    clip_norm: float | None = option(None, "Clip the gradient to this norm.", above=0)
+    patience: int | None = option(
+        None, "Stop after this many epochs without a better validation score.", at_least=1
+    )
+    seed: int = option(0, "Decides every random choice.", at_least=0, below=2**63)
+    precision: Literal["fp32", "fp64"] = option("fp32", "Type of weights and activations.")
+    eval: Literal["exact", "none"] = option("exact", "Whether to validate and test.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.momentum and self.optimizer not in ("sgd", "rmsprop"):
+            raise InputError(
+                f"--momentum has no effect on {self.optimizer}.\n"
+                "Leave it out, or pass --optimizer sgd or rmsprop."
+            )
+        sets_steps = self.lr_step_epochs or self.lr_step_factor != Recipe.lr_step_factor
+        if sets_steps and self.schedule != "step":
+            raise InputError(
+                f"--lr-step-epochs and --lr-step-factor have no effect on the {self.schedule} "
+                "schedule.\nLeave them out, or pass --schedule step."
+            )
+        if self.patience and self.eval == "none":
+            raise InputError("--patience needs validation scores.\nLeave out it or --eval none.")
+
+
+@dataclass(frozen=True)
+class Runtime(Options):
+    devices: str = option("auto", "auto, a count, cpu:COUNT, or cards such as cuda:0,2.")
+    threads: int | None = option(
+        None, "Threads of each process.", at_least=1, shown="an equal share of the cores"
+    )
+
+
+@dataclass(frozen=True)
+class TrainingRuntime(Runtime):
+    max_steps: int | None = option(
+        None, "Pause after this step. The schedule still follows --epochs.", at_least=1
+    )

@@ -1,0 +1,108 @@
+"""Writing files so that nobody sees half of one, and reading back versioned ones."""
+
+import json
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from abreast.errors import InputError
+
+
+def cache_folder(name: str) -> Path:
+    """A folder under `ABREAST_CACHE`, or else under the user's cache folder."""
+    root = os.environ.get("ABREAST_CACHE") or platformdirs.user_cache_dir("abreast")
+    folder = Path(root).expanduser().absolute() / name
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(
+            f"{folder}: can't create the cache ({error.strerror}).\n"
+            "Set ABREAST_CACHE to a folder that you can write to."
+        ) from None
+    return folder
+
+
+def make_folder(folder: Path) -> None:
+    """Create a folder that `--out` calls for, with its parents."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(
+            f"{folder}: can't create this folder ({error.strerror}).\nChoose another --out."
+        ) from None
+
+
+def is_vacant(path: Path) -> bool:
+    """Whether nothing is at `path`, or only an empty folder."""
+    return not path.exists() or (path.is_dir() and not any(path.iterdir()))
+
+
+def partial_name(path: Path) -> Path:
+    """A hidden, unique name beside `path`, to write under until the result is whole."""
+    return path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a name to write to, which becomes `path` only if the block succeeds."""
+    partial = partial_name(path)
+    try:
+        yield partial
+        with partial.open("rb") as file:
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def reserve(path: Path, size: int) -> None:
+    """Make a file of `size` bytes for mapping. A full disk fails here, not as a bus error later."""
+    with path.open("wb") as file:
+        file.truncate(size)
+        if size and hasattr(os, "posix_fallocate"):
+            os.posix_fallocate(file.fileno(), 0, size)
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    with replacing(path) as partial:
+        partial.write_text(json.dumps(content, indent=2, allow_nan=False) + "\n", encoding="utf-8")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """Read a JSON object that Abreast wrote."""
+    try:
+        content = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise damaged(path, str(error)) from None
+    if not isinstance(content, dict):
+        raise damaged(path, "it holds no JSON object")
+    return content
+
+
+def read_versioned(path: Path, newest: int, keys: set[str]) -> dict[str, Any]:
+    """Read a JSON object that has these keys and a `format_version` up to `newest`."""
+    content = read_json(path)
+    version = content.get("format_version")
+    if not isinstance(version, int):
+        raise damaged(path, "it has no format_version")
+    if version > newest:
+        raise InputError(
+            f"{path}: written in format {version} by a newer Abreast; this one reads up to "
+            f"format {newest}.\nUpgrade Abreast."
+        )
+    if missing := keys - content.keys():
+        raise damaged(path, f"it lacks {', '.join(sorted(missing))}")
+    return content
+
+
+def damaged(path: Path, reason: str) -> InputError:
+    """The error for a file of Abreast's own that is no longer as it was written."""
+    return InputError(
+        f"{path}: can't be read ({reason}).\n"
+        "Restore it from a copy, or delete its folder and make that again."
+    )

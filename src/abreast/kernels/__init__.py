@@ -1,0 +1,72 @@
+"""The hot loops, behind one interface: Numba on the CPU, plain PyTorch on any other device.
+
+Edges are grouped by destination: destination `i` reads the rows `sources[offsets[i]:offsets[i+1]]`.
+Ids and offsets are int64. Results never depend on a row's position or on the other rows, which
+is what lets any process compute any of them.
+"""
+
+from types import ModuleType
+
+from torch import Tensor
+
+from abreast.kernels import cpu, reference
+
+
+def _backend(tensor: Tensor) -> ModuleType:
+    return cpu if tensor.device.type == "cpu" else reference
+
+
+def sample(
+    neighbors: Tensor, nodes: Tensor, starts: Tensor, counts: Tensor, fanout: int, key: int
+) -> tuple[Tensor, Tensor]:
+    """For each node, list the node itself and then up to `fanout` of its neighbours (-1: all).
+
+    Node `nodes[i]` chooses among `neighbors[starts[i]:starts[i] + counts[i]]`, uniformly and
+    without replacement (Floyd's algorithm), by `key` and its id alone. Returns offsets
+    [nodes + 1] and node ids [edges].
+    """
+    return _backend(nodes).sample(neighbors, nodes, starts, counts, fanout, key)
+
+
+def relabel(nodes: Tensor, sources: Tensor) -> tuple[Tensor, Tensor]:
+    """Number the distinct `nodes`, and then the other ids in `sources` as they first appear.
+
+    Returns the ids in that order, and `sources` as positions in them.
+    """
+    return _backend(nodes).relabel(nodes, sources)
+
+
+def aggregate(x: Tensor, offsets: Tensor, sources: Tensor, weights: Tensor) -> Tensor:
+    """`out[i] = sum of weights[e] * x[sources[e]]` over destination `i`'s edges `e`.
+
+    `x` [rows, width] may be a whole mapped table, of which only the rows named are read.
+    Returns [destinations, width] in the dtype of `weights`. Differentiable in `x`.
+    """
+    return _backend(x).aggregate(x, offsets, sources, weights)
+
+
+def attend(
+    x: Tensor, offsets: Tensor, sources: Tensor, source_query: Tensor, own_query: Tensor
+) -> Tensor:
+    """Average each destination's sources by attention. Its first source must be its own row.
+
+    With queries of [heads, width], source `j` of destination `i` has in head `h` the weight
+    `softmax_j(leaky_relu(x[j] . source_query[h] + x[i] . own_query[h], 0.2))`. Returns
+    [destinations, heads, width] in the queries' dtype. Differentiable in `x` and the queries.
+    """
+    return _backend(x).attend(x, offsets, sources, source_query, own_query)
+
+
+def dropout(x: Tensor, row_ids: Tensor, key: int, probability: float, relu: bool) -> Tensor:
+    """Dropout whose mask follows from `key`, the row's id and the channel, after ReLU if `relu`."""
+    if probability == 0 and not relu:
+        return x
+    return _backend(x).dropout(x, row_ids, key, probability, relu)
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor, groups: int = 1) -> Tensor:
+    """`x @ weight.T + bias` for `x` of [rows, groups * inputs] and `weight` of [outputs, inputs].
+
+    Each of the `groups` parts of the output is computed from its own part of the input.
+    """
+    return _backend(x).linear(x, weight, bias, groups)

@@ -1,0 +1,80 @@
+"""Neighbour sampling on the CPU."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from abreast import keys
+from abreast.kernels.cpu.compiling import Array, compiled, number
+from abreast.kernels.cpu.threads import as_array, over_rows
+from abreast.kernels.edges import offsets_of
+
+WORK_PER_EDGE = 20  # a random read costs about as much as this many values in order
+
+
+def sample(
+    neighbors: Tensor, nodes: Tensor, starts: Tensor, counts: Tensor, fanout: int, key: int
+) -> tuple[Tensor, Tensor]:
+    offsets = offsets_of((counts if fanout < 0 else counts.clamp(max=fanout)) + 1)
+    sources = torch.empty(int(offsets[-1]), dtype=torch.int64)
+    arguments = neighbors, nodes, starts, counts, key, offsets, sources
+    over_rows(_sample, len(nodes), len(sources) * WORK_PER_EDGE, *arguments)
+    return offsets, sources
+
+
+@compiled
+def _sample(
+    start: int,
+    stop: int,
+    neighbors: Array,
+    nodes: Array,
+    starts: Array,
+    counts: Array,
+    key: int,
+    offsets: Array,
+    sources: Array,
+) -> None:
+    # All places are chosen before any is read, so that the reads' cache misses overlap.
+    for i in range(start, stop):
+        first, taken = offsets[i] + 1, offsets[i + 1] - offsets[i] - 1
+        if taken == counts[i]:
+            for place in range(taken):
+                sources[first + place] = place
+            continue
+        node_number = number(key, nodes[i])
+        for draw in range(taken):
+            last = counts[i] - taken + draw
+            bits = number(node_number, draw) >> np.uint64(32)
+            chosen = np.int64((bits * np.uint64(last + 1)) >> np.uint64(32))
+            is_taken = False
+            for earlier in range(draw):
+                is_taken |= sources[first + earlier] == chosen
+            sources[first + draw] = last if is_taken else chosen
+    for i in range(start, stop):
+        sources[offsets[i]] = nodes[i]
+        for edge in range(offsets[i] + 1, offsets[i + 1]):
+            sources[edge] = neighbors[starts[i] + sources[edge]]
+
+
+def relabel(nodes: Tensor, sources: Tensor) -> tuple[Tensor, Tensor]:
+    both = torch.cat([nodes, sources])
+    bits = (2 * len(both) + 1).bit_length()
+    table = torch.full((2**bits,), -1, dtype=torch.int32 if bits < 32 else torch.int64)
+    ids = torch.empty_like(both)
+    count = _relabel(as_array(both), as_array(table), bits, as_array(ids))
+    return ids[:count].clone(), both[len(nodes) :]
+
+
+@compiled
+def _relabel(values: Array, table: Array, bits: int, ids: Array) -> int:
+    """Replace each value by its place in `ids`, which is filled through a hash table of places."""
+    count = 0
+    for i in range(len(values)):
+        slot = np.int64((np.uint64(values[i]) * np.uint64(keys.GOLDEN)) >> np.uint64(64 - bits))
+        while table[slot] >= 0 and ids[table[slot]] != values[i]:
+            slot = (slot + 1) & (len(table) - 1)
+        if table[slot] < 0:
+            table[slot], ids[count] = count, values[i]
+            count += 1
+        values[i] = table[slot]
+    return count

@@ -1,0 +1,59 @@
+"""Running a serial loop on all the threads that PyTorch may use.
+
+Numba's own parallel loops abort the process under its default threading layer when two threads
+enter them, as the prefetcher and the training loop would.
+"""
+
+import functools
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import torch
+
+from abreast.kernels.cpu.compiling import Array
+from abreast.world import even_part
+
+Result = TypeVar("Result")
+
+SMALLEST_PIECE = 200_000  # values touched; below this, waking a thread costs more than it saves
+PIECES_PER_THREAD = 8  # so that a hub or a busy core holds up only a small part
+
+
+def as_array(tensor: torch.Tensor) -> Array:
+    return tensor.detach().contiguous().numpy()
+
+
+def over_rows(loop: Callable[..., Result], rows: int, work: int, *arguments: Any) -> list[Result]:
+    """Call `loop(start, stop, *arguments)` on pieces of `range(rows)`; return results in order.
+
+    `work` is about how many values the whole loop touches. Tensors are passed as arrays.
+    """
+    arguments = tuple(as_array(a) if isinstance(a, torch.Tensor) else a for a in arguments)
+    threads = torch.get_num_threads()
+    pieces = min(rows, work // SMALLEST_PIECE, threads * PIECES_PER_THREAD)
+    if threads == 1 or pieces < 2:
+        return [loop(0, rows, *arguments)]
+    results: dict[int, Result] = {}
+    waiting = iter(range(pieces))
+
+    def take_pieces() -> None:
+        for piece in waiting:
+            part = even_part(rows, pieces, piece)
+            results[piece] = loop(part.start, part.stop, *arguments)
+
+    helpers = [
+        _pool(os.getpid(), threads).submit(take_pieces) for _ in range(min(threads, pieces) - 1)
+    ]
+    take_pieces()
+    for helper in helpers:
+        if not helper.cancel():
+            helper.result()
+    return [results[piece] for piece in range(pieces)]
+
+
+@functools.cache
+def _pool(process: int, threads: int) -> ThreadPoolExecutor:
+    """A pool for each process, because threads don't survive a fork."""
+    return ThreadPoolExecutor(threads - 1, thread_name_prefix="abreast-kernel")

@@ -1,0 +1,51 @@
+"""The differentiable kernels in plain PyTorch. They build a row for every edge."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from abreast import keys
+from abreast.kernels.edges import destinations_of
+from abreast.kernels.reference.hashing import channel_draws, number
+
+NEGATIVE_SLOPE = 0.2
+
+
+def _sum_runs(values: Tensor, destination: Tensor, count: int) -> Tensor:
+    return values.new_zeros(count, *values.shape[1:]).index_add(0, destination, values)
+
+
+def aggregate(x: Tensor, offsets: Tensor, sources: Tensor, weights: Tensor) -> Tensor:
+    messages = x[sources].to(weights.dtype) * weights[:, None]
+    return _sum_runs(messages, destinations_of(offsets, len(sources)), len(offsets) - 1)
+
+
+def attend(
+    x: Tensor, offsets: Tensor, sources: Tensor, source_query: Tensor, own_query: Tensor
+) -> Tensor:
+    count, destination = len(offsets) - 1, destinations_of(offsets, len(sources))
+    rows = x[sources].to(source_query.dtype)
+    own_scores = rows[offsets[:-1]] @ own_query.T
+    scores = functional.leaky_relu(rows @ source_query.T + own_scores[destination], NEGATIVE_SLOPE)
+    highest = torch.full_like(own_scores, -torch.inf).scatter_reduce(
+        0, destination[:, None].expand_as(scores), scores.detach(), "amax"
+    )
+    weights = (scores - highest[destination]).exp()
+    weights = weights / _sum_runs(weights, destination, count)[destination]
+    heads = [_sum_runs(rows * head[:, None], destination, count) for head in weights.unbind(1)]
+    return torch.stack(heads, 1)
+
+
+def dropout(x: Tensor, row_ids: Tensor, key: int, probability: float, relu: bool) -> Tensor:
+    x = x.relu() if relu else x
+    if probability == 0:
+        return x
+    kept = channel_draws(number(key, row_ids), x.shape[1]) >= keys.drop_below(probability)
+    return torch.where(kept, x * (1 / (1 - probability)), 0)
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor, groups: int) -> Tensor:
+    if groups == 1:
+        return functional.linear(x, weight, bias)
+    parts = x.unflatten(1, (groups, -1)), weight.unflatten(0, (groups, -1))
+    return torch.einsum("ngi,goi->ngo", *parts).flatten(1) + bias

@@ -1,0 +1,42 @@
+"""Neighbour sampling in plain PyTorch."""
+
+import torch
+from torch import Tensor
+
+from abreast.kernels.edges import destinations_of, offsets_of
+from abreast.kernels.reference.hashing import high_half, number
+
+
+def sample(
+    neighbors: Tensor, nodes: Tensor, starts: Tensor, counts: Tensor, fanout: int, key: int
+) -> tuple[Tensor, Tensor]:
+    taken = counts if fanout < 0 else counts.clamp(max=fanout)
+    offsets = offsets_of(taken + 1)
+    destination = destinations_of(offsets, int(offsets[-1]))
+    place = torch.arange(len(destination), device=nodes.device) - offsets[destination] - 1
+    is_neighbor, crowded = place >= 0, taken < counts
+    if crowded.any():
+        chosen = _choose(number(key, nodes[crowded]), counts[crowded], fanout)
+        place[is_neighbor & crowded[destination]] = chosen.flatten()
+    sources = nodes[destination]
+    sources[is_neighbor] = neighbors[(starts[destination] + place)[is_neighbor]].long()
+    return offsets, sources
+
+
+def _choose(node_numbers: Tensor, counts: Tensor, fanout: int) -> Tensor:
+    """[nodes, fanout] distinct places below each node's count, by Floyd's algorithm."""
+    chosen = counts.new_empty(len(counts), fanout)
+    for draw in range(fanout):
+        last = counts - fanout + draw
+        place = high_half(high_half(number(node_numbers, counts.new_tensor(draw))) * (last + 1))
+        is_taken = (chosen[:, :draw] == place[:, None]).any(1)
+        chosen[:, draw] = torch.where(is_taken, last, place)
+    return chosen
+
+
+def relabel(nodes: Tensor, sources: Tensor) -> tuple[Tensor, Tensor]:
+    both = torch.cat([nodes, sources])
+    ids, which = both.unique(return_inverse=True)
+    places = torch.arange(len(both), device=both.device)
+    order = torch.full_like(ids, len(both)).scatter_reduce(0, which, places, "amin").argsort()
+    return ids[order], order.argsort()[which[len(nodes) :]]

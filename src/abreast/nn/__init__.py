@@ -1,0 +1,1 @@
+"""Layers that compute the same thing for a row whichever process holds it."""

@@ -1,0 +1,160 @@
+"""Options, declared once as dataclass fields and given as flags, keywords or a TOML file."""
+
+import codecs
+import difflib
+import math
+import numbers
+import os
+import re
+import tomllib
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import Field, dataclass, field, fields
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Any, Literal, Self, Union, get_args, get_origin
+
+from abreast.errors import InputError
+
+
+def option(
+    default: Any,
+    help: str,
+    *,
+    at_least: float | None = None,
+    above: float | None = None,
+    below: float | None = None,
+    shown: str | None = None,
+) -> Any:
+    """Declare a field of `Options`. `shown` describes a default of None in the help."""
+    limits = {"at_least": at_least, "above": above, "below": below}
+    return field(default=default, metadata={"help": help, "shown": shown, **limits})
+
+
+@dataclass(frozen=True)
+class Options:
+    """A group of options, which checks and converts its values when it is built."""
+
+    def __post_init__(self) -> None:
+        for declared in fields(self):
+            self._set(declared.name, _checked(declared, getattr(self, declared.name)))
+
+    def _set(self, name: str, value: object) -> None:
+        object.__setattr__(self, name, value)
+
+    @classmethod
+    def take_from(cls, given: Mapping[str, Any]) -> Self:
+        """Build the group from those of the given options that belong to it."""
+        return cls(**{f.name: given[f.name] for f in fields(cls) if f.name in given})
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def value_type(declared: Field[Any]) -> Any:
+    """A field's type, without the None that stands for "choose for me"."""
+    if get_origin(declared.type) in (Union, UnionType):
+        return next(kind for kind in get_args(declared.type) if kind is not NoneType)
+    return declared.type
+
+
+def collect(
+    groups: Iterable[type[Options]], keywords: Mapping[str, Any], config: Path | None = None
+) -> dict[str, Any]:
+    """The options that the user set, checked one by one. Keywords override the config file."""
+    known = {declared.name: declared for group in groups for declared in fields(group)}
+    for name in keywords:
+        if name not in known:
+            raise InputError(_unknown(name, known))
+    given = {name: _checked(known[name], v) for name, v in keywords.items() if v is not None}
+    return (_read_config(config, known) if config else {}) | given
+
+
+def _read_config(path: Path, known: Mapping[str, Field[Any]]) -> dict[str, Any]:
+    try:
+        content = path.read_bytes()
+        is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        text = content.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")
+        table = tomllib.loads(text)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}.\nGive --config a TOML file.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(
+            f'{path}: {error}.\nWrite one option a line, such as: lr = 0.01 or optimizer = "sgd"'
+        ) from None
+    given: dict[str, Any] = {}
+    for key, value in table.items():
+        name = key.replace("-", "_")
+        try:
+            if isinstance(value, dict):
+                raise InputError(f"options don't go in sections.\nRemove the [{key}] line.")
+            if name not in known:
+                raise InputError(_unknown(key, known))
+            if name in given:
+                raise InputError(f"{flag(name)} is set twice.\nRemove one of the two.")
+            given[name] = _checked(known[name], value)
+        except InputError as error:
+            raise InputError(f"{path}{_line_of(key, text)}: {error}") from None
+    return given
+
+
+def _line_of(key: str, text: str) -> str:
+    found = re.search(rf"""^[ \t\["']*{re.escape(key)}["' \t]*[=.\]]""", text, re.MULTILINE)
+    return f", line {len(text[: found.end()].splitlines())}" if found else ""
+
+
+def _unknown(name: str, known: Collection[str]) -> str:
+    close = difflib.get_close_matches(name.lower().replace("-", "_"), known, n=1)
+    hint = f'Did you mean "{close[0]}"?' if close else f"The options are: {', '.join(known)}."
+    return f'unknown option "{name}".\n{hint}'
+
+
+def _checked(declared: Field[Any], value: Any) -> Any:
+    if value is None and declared.default is None:
+        return None
+    try:
+        value = _converted(value_type(declared), value)
+        _check_range(value, declared.metadata)
+    except ValueError as wanted:
+        raise InputError(f"{flag(declared.name)} must be {wanted}, not {value!r}.") from None
+    return value
+
+
+def _converted(kind: Any, value: Any) -> Any:
+    """`value` as a `kind`, or a ValueError that says what was wanted."""
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if get_origin(kind) is Literal:
+        if isinstance(value, str) and value.lower() in get_args(kind):
+            return value.lower()
+        raise ValueError(f"one of {', '.join(get_args(kind))}")
+    if kind == tuple[int, ...]:
+        return _whole_numbers(value)
+    if kind is bool and isinstance(value, bool):
+        return value
+    if kind is int and is_number and math.isfinite(value) and value == int(value):
+        return int(value)
+    if kind is float and is_number and math.isfinite(value):
+        return float(value)
+    if kind is str and (isinstance(value, str | os.PathLike) or is_number):
+        return str(value)
+    wanted = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+    raise ValueError(wanted[kind])
+
+
+def _whole_numbers(value: Any) -> tuple[int, ...]:
+    try:
+        if isinstance(value, str):
+            return tuple(int(part) for part in value.split(","))
+        parts = value if isinstance(value, Iterable) else [value]
+        return tuple(_converted(int, part) for part in parts)
+    except ValueError:
+        raise ValueError("whole numbers separated by commas") from None
+
+
+def _check_range(value: Any, limits: Mapping[str, Any]) -> None:
+    if limits["at_least"] is not None and value < limits["at_least"]:
+        raise ValueError(f"at least {limits['at_least']}")
+    if limits["above"] is not None and value <= limits["above"]:
+        raise ValueError(f"above {limits['above']}")
+    if limits["below"] is not None and value >= limits["below"]:
+        raise ValueError(f"below {limits['below']}")

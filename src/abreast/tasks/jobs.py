@@ -1,0 +1,66 @@
+"""What each process does for each command."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from abreast.data.output import write_table
+from abreast.data.store import Facts, Store
+from abreast.engine import loop, matching
+from abreast.engine.folder import RunFolder
+from abreast.engine.recipe import Recipe
+from abreast.engine.sharing import Sharing
+from abreast.engine.trainer import Trainer, initial_model
+from abreast.progress import Progress
+from abreast.tasks.kind import Kind, PredictingTask
+from abreast.world import World
+
+
+@dataclass(frozen=True)
+class Setup:
+    """All that a process needs to open a task. It is small enough to send to every worker."""
+
+    kind: Kind
+    store: Store
+    recipe: Recipe
+    trained_on: Facts  # of the training data, which decided the model's shape
+
+    def open(self, world: World) -> PredictingTask:
+        return self.kind.open(self.store, self.recipe, self.trained_on, world.device)
+
+    def open_trained(self, run: RunFolder, world: World) -> tuple[PredictingTask, nn.Module]:
+        task = self.open(world)
+        model = initial_model(task, self.recipe, world.device)
+        run.load_weights(model)
+        return task, model.eval()
+
+
+def train(
+    setup: Setup, run: RunFolder, max_steps: int | None, world: World, progress: Progress
+) -> dict[str, Any]:
+    return loop.Training(setup.open(world), setup.recipe, run, world, progress).fit(max_steps)
+
+
+def evaluate(
+    setup: Setup, run: RunFolder, split: str, world: World, progress: Progress
+) -> dict[str, Any]:
+    task, model = setup.open_trained(run, world)
+    score = loop.evaluate(task, model, split, Sharing(world, progress))
+    return {"metric": task.metric.name, "split": split, "score": score}
+
+
+@torch.no_grad()
+def predict(setup: Setup, run: RunFolder, out: Path, world: World, progress: Progress) -> None:
+    task, model = setup.open_trained(run, world)
+    parts = task.predict(model, Sharing(world, progress))
+    if world.leads:
+        write_table(out, parts)
+    for _ in parts:  # the other ranks only help to compute them
+        pass
+
+
+def trace(setup: Setup, steps: int, world: World, progress: Progress) -> matching.Trace:
+    return matching.trace(Trainer(setup.open(world), setup.recipe, world), steps)

@@ -1,0 +1,66 @@
+"""The processes of one job, and what they can exchange. One process is a world of size one."""
+
+from dataclasses import dataclass, field
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+
+def even_part(total: int, parts: int, index: int) -> slice:
+    """Part `index` of `range(total)`, cut into runs whose lengths differ by at most one."""
+    length, longer = divmod(total, parts)
+    start = index * length + min(index, longer)
+    return slice(start, start + length + (index < longer))
+
+
+@dataclass(frozen=True)
+class World:
+    """This process's place among its peers. Every rank must make the same exchanges in order."""
+
+    rank: int = 0
+    size: int = 1
+    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+
+    @property
+    def leads(self) -> bool:
+        """Whether this is the rank that writes files and reports progress."""
+        return self.rank == 0
+
+    def share(self, total: int) -> slice:
+        """This rank's part of `range(total)`."""
+        return even_part(total, self.size, self.rank)
+
+    def sum(self, values: Tensor) -> Tensor:
+        """Replace `values`, which are on this rank's device, by their sum over the ranks."""
+        if self.size > 1:
+            dist.all_reduce(values)
+        return values
+
+    def stack(self, values: Tensor) -> Tensor:
+        """Every rank's `values`, of one shape, as [ranks, ...] on this rank's device."""
+        values = values.to(self.device).contiguous()
+        if self.size == 1:
+            return values[None]
+        stacked = values.new_empty(self.size, *values.shape)
+        dist.all_gather(list(stacked.unbind()), values)
+        return stacked
+
+    def concatenate(self, rows: Tensor) -> Tensor:
+        """Every rank's rows, however many each has, in rank order on the CPU."""
+        if self.size == 1:
+            return rows.cpu()
+        counts = self.stack(torch.tensor([len(rows)])).flatten().tolist()
+        message = rows.new_zeros(max(counts), *rows.shape[1:])
+        message[: len(rows)] = rows
+        messages = self.stack(message).cpu()
+        return torch.cat([part[:count] for part, count in zip(messages, counts, strict=True)])
+
+    def leaders_text(self, text: str) -> str:
+        """The leading rank's `text`."""
+        encoded = torch.tensor(list(text.encode()) if self.leads else [], dtype=torch.uint8)
+        return bytes(self.concatenate(encoded).tolist()).decode()
+
+    def barrier(self) -> None:
+        """Wait until every rank gets here."""
+        self.sum(torch.zeros(1, device=self.device)).item()
