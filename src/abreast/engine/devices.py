@@ -14,6 +14,7 @@ import torch
 
 from abreast.engine.recipe import Runtime
 from abreast.errors import InputError
+from abreast.kernels.cpu import buffers
 
 # glibc's mallopt parameters, and their defaults
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
@@ -76,6 +77,7 @@ def working_on(device: torch.device, threads: int) -> Iterator[None]:
         with torch.cuda.device(device if device.type == "cuda" else -1), _reusing_memory():
             yield
     finally:
+        buffers.release()
         torch.set_num_threads(threads_before)
 
 

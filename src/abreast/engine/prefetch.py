@@ -9,6 +9,8 @@ from typing import TypeVar
 
 import torch
 
+from abreast.kernels.cpu.threads import use_one_thread
+
 Item = TypeVar("Item")
 Loaded = TypeVar("Loaded")
 
@@ -26,7 +28,7 @@ def prefetching(
     """
     threads = torch.get_num_threads()
     loaders = min(MOST_LOADERS, max(1, threads // 2) if device.type == "cpu" else threads)
-    pool = ThreadPoolExecutor(loaders, "abreast-loader", initializer=_use_one_thread)
+    pool = ThreadPoolExecutor(loaders, "abreast-loader", initializer=use_one_thread)
     started = ((item, pool.submit(load, item)) for item in items)
 
     def in_order() -> Iterator[tuple[Item, Loaded]]:
@@ -41,9 +43,3 @@ def prefetching(
     finally:
         pool.shutdown(cancel_futures=True)
         torch.set_num_threads(threads)  # the loaders changed the count that new threads start with
-
-
-def _use_one_thread() -> None:
-    # The count is kept for each thread, but PyTorch overwrites it at a thread's first question.
-    torch.get_num_threads()
-    torch.set_num_threads(1)

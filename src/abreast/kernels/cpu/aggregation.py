@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from abreast.kernels.cpu import buffers
 from abreast.kernels.cpu.compiling import Array, compiled, prefetch_ahead
 from abreast.kernels.cpu.threads import as_array, over_rows
 
@@ -29,7 +30,7 @@ class _Aggregate(torch.autograd.Function):
 
 def weighted_sums(x: Tensor, offsets: Tensor, sources: Tensor, weights: Tensor) -> Tensor:
     """`aggregate` without a gradient."""
-    out = weights.new_empty(len(offsets) - 1, x.shape[1])
+    out = buffers.empty(weights.dtype, len(offsets) - 1, x.shape[1])
     work = (len(sources) + len(out)) * x.shape[1]
     over_rows(_weighted_sums, len(out), work, x, offsets, sources, weights, out)
     return out

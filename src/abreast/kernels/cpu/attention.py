@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from abreast.kernels.cpu import buffers
 from abreast.kernels.cpu.aggregation import transpose, weighted_sums
 from abreast.kernels.cpu.compiling import Array, compiled, prefetch_ahead
 from abreast.kernels.cpu.threads import over_rows
@@ -24,7 +25,7 @@ class _Attend(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, offsets: Tensor, sources: Tensor, queries: Tensor) -> Tensor:
         count, heads = len(offsets) - 1, len(queries) // 2
-        out = queries.new_empty(count, heads, x.shape[1])
+        out = buffers.empty(queries.dtype, count, heads, x.shape[1])
         scores, weights = (queries.new_empty(len(sources), heads) for _ in range(2))
         saved = x, offsets, sources, queries, scores, weights
         over_rows(_attend, count, len(sources) * queries.numel(), *saved, out)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from abreast import keys
+from abreast.kernels.cpu import buffers
 from abreast.kernels.cpu.compiling import Array, channel_draw, compiled, number
 from abreast.kernels.cpu.threads import over_rows
 
@@ -20,7 +21,7 @@ def dropout(x: Tensor, row_ids: Tensor, key: int, probability: float, relu: bool
 class _Dropout(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, row_ids: Tensor, rule: tuple[Any, ...]) -> Tensor:
-        out = x.new_empty(x.shape)
+        out = buffers.empty(x.dtype, *x.shape)
         over_rows(_mask, len(x), x.numel(), x, x, row_ids, *rule, out)
         ctx.save_for_backward(out, row_ids)
         ctx.rule = rule
@@ -29,7 +30,7 @@ class _Dropout(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         out, row_ids = ctx.saved_tensors
-        to_x = torch.empty_like(out)
+        to_x = buffers.empty(out.dtype, *out.shape)
         over_rows(_mask, len(out), out.numel(), gradient, out, row_ids, *ctx.rule, to_x)
         return to_x, None, None
 

@@ -6,7 +6,7 @@ enter them, as the prefetcher and the training loop would.
 
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -43,9 +43,8 @@ def over_rows(loop: Callable[..., Result], rows: int, work: int, *arguments: Any
             part = even_part(rows, pieces, piece)
             results[piece] = loop(part.start, part.stop, *arguments)
 
-    helpers = [
-        _pool(os.getpid(), threads).submit(take_pieces) for _ in range(min(threads, pieces) - 1)
-    ]
+    pool = _pool(os.getpid(), threads)
+    helpers = [pool.submit(take_pieces) for _ in range(min(threads, pieces) - 1)]
     take_pieces()
     for helper in helpers:
         if not helper.cancel():
@@ -53,7 +52,27 @@ def over_rows(loop: Callable[..., Result], rows: int, work: int, *arguments: Any
     return [results[piece] for piece in range(pieces)]
 
 
+def over_chunks(operation: Callable[[slice], Result], rows: int, chunk: int) -> Iterator[Result]:
+    """Run PyTorch operations on chunks of `range(rows)`, each on one thread, without gradients.
+
+    PyTorch itself gives every thread an equal part and then waits for the slowest, which wastes
+    much of a step while a loader is using one of the cores.
+    """
+    chunks = [slice(start, start + chunk) for start in range(0, rows, chunk)]
+    threads, detached = torch.get_num_threads(), torch.no_grad()(operation)
+    if threads == 1 or len(chunks) < 2 * threads:
+        return map(detached, chunks)
+    return _pool(os.getpid(), threads).map(detached, chunks)
+
+
+def use_one_thread() -> None:
+    """Keep the calling thread's operations and kernels on that thread."""
+    # PyTorch has a count for each thread, which it overwrites when the thread first asks for it.
+    torch.get_num_threads()
+    torch.set_num_threads(1)
+
+
 @functools.cache
 def _pool(process: int, threads: int) -> ThreadPoolExecutor:
     """A pool for each process, because threads don't survive a fork."""
-    return ThreadPoolExecutor(threads - 1, thread_name_prefix="abreast-kernel")
+    return ThreadPoolExecutor(threads, "abreast-kernel", initializer=use_one_thread)
