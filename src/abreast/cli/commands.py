@@ -25,7 +25,7 @@ app.add_typer(prepare_app, name="prepare")
 RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="The --out folder of a training run.")]
 Data = Annotated[Path, typer.Argument(metavar="DATA", help="Your files, or a prepared store.")]
 OtherData = Annotated[
-    Path | None, typer.Argument(metavar="[DATA]", help="Default: the data that it was trained on.")
+    Path | None, typer.Argument(metavar="DATA", help="Default: the data that it was trained on.")
 ]
 Quiet = Annotated[bool, typer.Option("--quiet", help="Show no progress.")]
 

@@ -1,8 +1,12 @@
 """Evaluation shared among the ranks. Every id is computed once: nothing is padded or dropped."""
 
 import math
-import secrets
+import os
+import sys
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from tempfile import NamedTemporaryFile, TemporaryFile
 from typing import TypeVar
 
 import torch
@@ -10,10 +14,11 @@ from torch import Tensor
 
 from abreast import files
 from abreast.engine.devices import moved
+from abreast.errors import RunError
 from abreast.progress import Progress
 from abreast.world import World
 
-LARGEST_PRIVATE_TABLE = 2**30  # bytes
+LARGEST_COPIED_TABLE, LARGEST_PRIVATE_TABLE = 2**23, 2**30  # bytes
 FEWEST_CHUNKS_SHOWN = 8
 
 Batch = TypeVar("Batch")
@@ -35,9 +40,16 @@ class Sharing:
         return self._world.concatenate(torch.cat(parts))
 
     def map_table(self, compute: Compute, ids: Tensor, chunk: int) -> Tensor:
-        """Like `map_rows`, but all ranks share one mapped copy, which may exceed the memory."""
+        """Like `map_rows`, but ranks share one mapped copy of a large table, which may exceed RAM."""
         sample = compute(ids[:0])
-        table = self._table((len(ids), *sample.shape[1:]), sample.dtype)
+        shape = len(ids), *sample.shape[1:]
+        size, is_alone = math.prod(shape) * sample.itemsize, self._world.size == 1
+        if size <= LARGEST_COPIED_TABLE:
+            return self.map_rows(compute, ids, chunk)
+        if is_alone and size <= LARGEST_PRIVATE_TABLE:
+            table = torch.empty(shape, dtype=sample.dtype)
+        else:
+            table = self._mapped(math.prod(shape), sample.dtype).view(shape)
         for start, rows in self._own_rows(compute, ids, chunk):
             table[start : start + len(rows)] = rows
         self._world.barrier()
@@ -51,19 +63,28 @@ class Sharing:
             if len(chunks) >= FEWEST_CHUNKS_SHOWN:
                 self._progress.advance("Evaluating", index + 1, len(chunks))
 
-    def _table(self, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
-        world, values = self._world, math.prod(shape)
-        if world.size == 1 and values * dtype.itemsize <= LARGEST_PRIVATE_TABLE:
-            return torch.empty(shape, dtype=dtype)
-        path = files.cache_folder("scratch") / world.leaders_text(secrets.token_hex(8))
+    def _mapped(self, values: int, dtype: torch.dtype) -> Tensor:
+        world = self._world
+        with ExitStack() as stack:
+            own = stack.enter_context(_scratch_file(values * dtype.itemsize)) if world.leads else ""
+            table = torch.from_file(world.leaders_text(own), shared=True, size=values, dtype=dtype)
+            world.barrier()
+        return table
+
+
+@contextmanager
+def _scratch_file(size: int) -> Iterator[str]:
+    """A path that this machine's processes can map for now. The space lasts while they do."""
+    folder = files.cache_folder("scratch")
+    # On Linux it never has a name, so that even a killed job leaves nothing behind.
+    is_nameless = sys.platform == "linux"
+    with (TemporaryFile if is_nameless else NamedTemporaryFile)(dir=folder) as file:
+        path = f"/proc/{os.getpid()}/fd/{file.fileno()}" if is_nameless else file.name
         try:
-            if world.leads:
-                files.reserve(path, values * dtype.itemsize)
-            world.barrier()
-            table = torch.from_file(str(path), shared=True, size=values, dtype=dtype)
-            world.barrier()
-        finally:
-            # The mappings outlive the name, so the space returns however the job ends.
-            if world.leads:
-                path.unlink(missing_ok=True)
-        return table.view(shape)
+            files.reserve(Path(path), size)
+        except OSError as error:
+            raise RunError(
+                f"{folder}: can't hold a layer of {size / 1e9:.1f} GB ({error.strerror}).\n"
+                "Free some space, or set ABREAST_CACHE to a folder on a larger disk."
+            ) from None
+        yield path

@@ -1,0 +1,33 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ABREAST_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """Find a public data set by its name, or skip the test."""
+
+    def find(name):
+        root = os.environ.get("ABREAST_TEST_DATA")
+        if not root or not Path(root, name).exists():
+            pytest.skip(f"needs {name} in the folder that ABREAST_TEST_DATA names")
+        return Path(root, name).resolve()
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def cora(real_data):
+    return real_data("cora_ogb")

@@ -1,0 +1,76 @@
+import json
+import os
+
+import numpy as np
+import pytest
+
+import abreast
+from abreast import InputError
+from abreast.data.store import Store
+from tests.graphs import awkward_graph, node_store, save_npy, save_npz, save_ogb
+
+
+@pytest.fixture
+def data(tmp_path):
+    return save_npz(tmp_path, awkward_graph())
+
+
+@pytest.fixture
+def folder(data, tmp_path):
+    return abreast.prepare("nodes", data, out=tmp_path / "store")
+
+
+def test_a_store_is_plain_arrays_mapped_read_only(folder):
+    assert np.array_equal(np.load(folder / "features.npy"), awkward_graph()["x"])
+    assert not Store.open(folder).array("features").flags.writeable
+
+
+def test_the_fingerprint_follows_the_content_and_not_the_layout(data, tmp_path):
+    graph = awkward_graph()
+    sources = [data, save_npy(tmp_path / "npy", graph), save_ogb(tmp_path / "ogb", graph)]
+    graph["x"][5, 5] += 1
+    prints = [node_store(s).fingerprint for s in [*sources, save_npz(tmp_path, graph, "other")]]
+    assert prints[0] == prints[1] == prints[2] != prints[3]
+
+
+def test_the_cached_store_is_reused_until_its_source_changes(data, tmp_path):
+    first = node_store(data)
+    written = (first.folder / "manifest.json").stat().st_mtime_ns
+    assert (node_store(data).folder / "manifest.json").stat().st_mtime_ns == written
+    times = data.stat()
+    save_npz(tmp_path, awkward_graph(seed=1))
+    os.utime(data, ns=(times.st_atime_ns, times.st_mtime_ns))
+    assert np.array_equal(node_store(data).array("features"), awkward_graph(seed=1)["x"])
+    assert list(tmp_path.iterdir()) == [data]
+
+
+def test_a_failed_conversion_leaves_nothing(tmp_path):
+    data = save_npz(tmp_path, awkward_graph() | {"edge_index": np.array([[0], [999]])})
+    with pytest.raises(InputError):
+        abreast.prepare("nodes", data, out=tmp_path / "store")
+    assert list(tmp_path.iterdir()) == [data]
+
+
+def test_prepare_never_overwrites(data, folder, tmp_path):
+    assert abreast.prepare("nodes", data, out=folder) == folder
+    for taken, options in [(folder, {"directed": True}), (tmp_path, {}), (data, {})]:
+        with pytest.raises(InputError, match="already exists"):
+            abreast.prepare("nodes", data, out=taken, **options)
+
+
+def test_a_store_refuses_options_that_it_was_not_prepared_with(folder):
+    with pytest.raises(InputError, match="another setting of --directed"):
+        node_store(folder, directed=True)
+
+
+def test_a_truncated_array_is_noticed(folder):
+    os.truncate(folder / "neighbors.npy", 200)
+    with pytest.raises(InputError, match=r"neighbors\.npy: can't be read"):
+        Store.open(folder)
+
+
+def test_a_newer_format_is_refused(folder):
+    manifest = json.loads((folder / "manifest.json").read_text())
+    (folder / "manifest.json").write_text(json.dumps(manifest | {"format_version": 2}))
+    with pytest.raises(InputError, match="format 2 by a newer Abreast"):
+        Store.open(folder)

@@ -1,0 +1,121 @@
+import pytest
+import torch
+from scipy import stats
+
+from abreast.kernels import cpu, reference
+from abreast.kernels.cpu import buffers
+
+DTYPES = [torch.float32, torch.float64]
+
+
+@pytest.fixture(autouse=True, params=[1, 3], ids="{}-threads".format)
+def seeded_and_threaded(request, use_threads):
+    use_threads(request.param)
+    torch.manual_seed(0)
+
+
+def edges(counts, rows):
+    offsets = torch.tensor([0, *counts]).cumsum(0)
+    return offsets, torch.randint(rows, (int(offsets[-1]),))
+
+
+def assert_equals_reference(kernel, *arguments):
+    """Compare outputs and gradients with those of the reference in float64."""
+    trained = [a for a in arguments if torch.is_tensor(a) and a.requires_grad]
+    exact = [a.double() if torch.is_tensor(a) and a.is_floating_point() else a for a in arguments]
+    found, expected = getattr(cpu, kernel)(*arguments), getattr(reference, kernel)(*exact)
+    upstream = torch.randn_like(found)
+    results = [
+        [out.to(found.dtype), *(torch.autograd.grad(out, trained, upstream) if trained else ())]
+        for out in (found, expected)
+    ]
+    tolerance = 1e-12 if found.dtype == torch.float64 else 2e-5
+    for ours, theirs in zip(*results, strict=True):
+        scale = max([1.0, *theirs.abs().flatten().topk(min(1, theirs.numel())).values.tolist()])
+        torch.testing.assert_close(ours, theirs, rtol=0, atol=tolerance * scale)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("width", [1, 7, 100])
+@pytest.mark.parametrize("counts", [[], [0], [3, 0, 0, 900, 1, 12]], ids=["none", "empty", "hub"])
+def test_aggregation_equals_the_reference(dtype, width, counts):
+    offsets, sources = edges(counts, 50)
+    x = torch.randn(50, width, dtype=dtype, requires_grad=True)
+    assert_equals_reference("aggregate", x, offsets, sources, torch.rand(len(sources), dtype=dtype))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(("heads", "width"), [(1, 1), (3, 7), (4, 100)])
+@pytest.mark.parametrize("counts", [[], [3, 1, 900, 1, 12]], ids=["none", "hub"])
+def test_attention_equals_the_reference(dtype, heads, width, counts):
+    x = torch.randn(50, width, dtype=dtype, requires_grad=True)
+    queries = [(torch.randn(heads, width, dtype=dtype) / 3).requires_grad_() for _ in range(2)]
+    assert_equals_reference("attend", x, *edges(counts, 50), *queries)
+
+
+def test_attention_survives_scores_that_would_overflow():
+    x, query = torch.tensor([[1000.0], [2000.0]]), torch.ones(1, 1)
+    assert cpu.attend(x, torch.tensor([0, 2]), torch.tensor([0, 1]), query, query).item() == 2000
+
+
+def test_float32_features_are_summed_in_float64_when_the_model_is():
+    x, (offsets, sources) = torch.randn(50, 9), edges([4, 30, 2], 50)
+    assert_equals_reference("aggregate", x, offsets, sources, torch.rand(36, dtype=torch.float64))
+    queries = [torch.randn(2, 9, dtype=torch.float64, requires_grad=True) for _ in range(2)]
+    assert_equals_reference("attend", x, offsets, sources, *queries)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("relu", [False, True])
+@pytest.mark.parametrize(
+    ("rows", "width", "probability"), [(0, 4, 0.5), (9, 3, 0.0), (70, 133, 0.3)]
+)
+def test_dropout_equals_the_reference(dtype, relu, rows, width, probability):
+    x = torch.randn(rows, width, dtype=dtype, requires_grad=True)
+    row_ids = torch.randint(2**40, (rows,))
+    assert_equals_reference("dropout", x, row_ids, 2**62 + 5, probability, relu)
+
+
+def test_dropout_follows_a_rows_id_and_keeps_the_mean():
+    ids = torch.arange(4000)
+    out = cpu.dropout(torch.ones(4000, 64), ids, 7, 0.25, False)
+    assert torch.equal(cpu.dropout(torch.ones(4000, 64), ids.flip(0), 7, 0.25, False), out.flip(0))
+    assert out.unique().tolist() == pytest.approx([0, 4 / 3])
+    assert stats.binomtest(int((out == 0).sum()), out.numel(), 0.25).pvalue > 0.001
+
+
+def test_dropout_masks_are_independent_across_channels_rows_and_keys():
+    first, second = (
+        (cpu.dropout(torch.ones(20_000, 64), torch.arange(20_000), key, 0.5, False) > 0).long()
+        for key in (7, 8)
+    )
+    correlations = torch.cat([first[1:], first[:-1], second[1:]], 1).double().T.corrcoef()
+    assert (correlations - torch.eye(192)).abs().max() < 5 / 20_000**0.5
+    patterns = (first.view(-1, 8) << torch.arange(8)).sum(1)
+    assert stats.chisquare(patterns.bincount(minlength=256)).pvalue > 0.001
+
+
+def test_relu_does_not_hide_nan():
+    assert (
+        cpu.dropout(torch.full((1, 40), torch.nan), torch.tensor([0]), 0, 0.0, True).isnan().all()
+    )
+
+
+@pytest.mark.parametrize("groups", [1, 3])
+@pytest.mark.parametrize(
+    ("rows", "inputs", "outputs"), [(0, 4, 2), (512, 1, 1), (777, 10, 7), (30_001, 20, 13)]
+)
+def test_matrix_products_equal_the_reference(groups, rows, inputs, outputs):
+    shapes = (rows, groups * inputs), (groups * outputs, inputs), (groups * outputs,)
+    assert_equals_reference("linear", *(torch.randn(s, requires_grad=True) for s in shapes), groups)
+
+
+def test_a_buffer_is_reused_only_after_its_last_view_is_gone():
+    buffers.release()
+    first = buffers.empty(torch.float32, 2000, 1000)
+    address, view = first.data_ptr(), first[5:7].numpy()
+    del first
+    second = buffers.empty(torch.float32, 2000, 1000)
+    assert second.data_ptr() != address
+    del view
+    assert buffers.empty(torch.float32, 2010, 1000).data_ptr() == address

@@ -1,0 +1,29 @@
+import numpy as np
+import pytest
+
+import abreast
+
+RECIPE = {
+    "layers": 2,
+    "hidden": 64,
+    "fanout": "10,10",
+    "lr": 0.01,
+    "weight_decay": 5e-4,
+    "epochs": 100,
+}
+DGL = {
+    "cora_ogb": {"sage": 0.787, "gcn": 0.806, "gat": 0.784},
+    "citeseer/citeseer.npz": {"sage": 0.681, "gcn": 0.678, "gat": 0.675},
+}
+
+
+@pytest.mark.parametrize("model", ["sage", "gcn", "gat"])
+@pytest.mark.parametrize("name", DGL)
+def test_accuracy_is_dgls_on_the_same_recipe(real_data, tmp_path, name, model):
+    runs = [
+        abreast.train(
+            "nodes", real_data(name), out=tmp_path / str(s), model=model, seed=s, **RECIPE
+        )
+        for s in range(3)
+    ]
+    assert np.mean([run.summary["test"] for run in runs]) >= DGL[name][model] - 0.015
