@@ -40,7 +40,7 @@ class Sharing:
         return self._world.concatenate(torch.cat(parts))
 
     def map_table(self, compute: Compute, ids: Tensor, chunk: int) -> Tensor:
-        """Like `map_rows`, but ranks share one mapped copy of a large table, which may exceed RAM."""
+        """Like `map_rows`, but ranks map one copy of a large table, which may exceed RAM."""
         sample = compute(ids[:0])
         shape = len(ids), *sample.shape[1:]
         size, is_alone = math.prod(shape) * sample.itemsize, self._world.size == 1
