@@ -44,8 +44,3 @@ def derive(key: int, *purpose: int | str) -> int:
 def permutation(key: int, size: int) -> NDArray[np.int64]:
     """A shuffle of `range(size)` that is the same under every version of every library."""
     return np.argsort(numbers(key, np.arange(size)))
-
-
-def drop_below(probability: float) -> int:
-    """The 32-bit draw below which a channel is dropped."""
-    return int(probability * 2**32)

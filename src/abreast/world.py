@@ -1,6 +1,7 @@
 """The processes of one job, and what they can exchange. One process is a world of size one."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -21,6 +22,7 @@ class World:
     rank: int = 0
     size: int = 1
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+    group: Any = None  # PyTorch's process group; None is the whole job's
 
     @property
     def leads(self) -> bool:
@@ -31,10 +33,22 @@ class World:
         """This rank's part of `range(total)`."""
         return even_part(total, self.size, self.rank)
 
+    def divided(self, teams: int) -> tuple[int, "World"]:
+        """Cut the whole job into teams of consecutive ranks. Returns this rank's: index, world."""
+        if teams == 1:
+            return 0, self
+        members = [range(self.size)[even_part(self.size, teams, team)] for team in range(teams)]
+        # Every rank must take part in making every group, also those that it isn't in.
+        groups = [dist.new_group(list(ranks)) if len(ranks) > 1 else None for ranks in members]
+        own = next(team for team, ranks in enumerate(members) if self.rank in ranks)
+        return own, World(
+            members[own].index(self.rank), len(members[own]), self.device, groups[own]
+        )
+
     def sum(self, values: Tensor) -> Tensor:
         """Replace `values`, which are on this rank's device, by their sum over the ranks."""
         if self.size > 1:
-            dist.all_reduce(values)
+            dist.all_reduce(values, group=self.group)
         return values
 
     def stack(self, values: Tensor) -> Tensor:
@@ -43,7 +57,7 @@ class World:
         if self.size == 1:
             return values[None]
         stacked = values.new_empty(self.size, *values.shape)
-        dist.all_gather(list(stacked.unbind()), values)
+        dist.all_gather(list(stacked.unbind()), values, group=self.group)
         return stacked
 
     def concatenate(self, rows: Tensor) -> Tensor:

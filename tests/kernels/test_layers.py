@@ -3,6 +3,7 @@ import torch
 from scipy import stats
 
 from abreast.kernels import cpu, reference
+from abreast.kernels.activation import Activation
 from abreast.kernels.cpu import buffers
 
 DTYPES = [torch.float32, torch.float64]
@@ -12,6 +13,10 @@ DTYPES = [torch.float32, torch.float64]
 def seeded_and_threaded(request, use_threads):
     use_threads(request.param)
     torch.manual_seed(0)
+
+
+def dropout(x, row_ids, key, probability, relu):
+    return cpu.activate(x, Activation(row_ids, relu, probability, key))
 
 
 def edges(counts, rows):
@@ -73,20 +78,20 @@ def test_float32_features_are_summed_in_float64_when_the_model_is():
 def test_dropout_equals_the_reference(dtype, relu, rows, width, probability):
     x = torch.randn(rows, width, dtype=dtype, requires_grad=True)
     row_ids = torch.randint(2**40, (rows,))
-    assert_equals_reference("dropout", x, row_ids, 2**62 + 5, probability, relu)
+    assert_equals_reference("activate", x, Activation(row_ids, relu, probability, 2**62 + 5))
 
 
 def test_dropout_follows_a_rows_id_and_keeps_the_mean():
     ids = torch.arange(4000)
-    out = cpu.dropout(torch.ones(4000, 64), ids, 7, 0.25, False)
-    assert torch.equal(cpu.dropout(torch.ones(4000, 64), ids.flip(0), 7, 0.25, False), out.flip(0))
+    out = dropout(torch.ones(4000, 64), ids, 7, 0.25, False)
+    assert torch.equal(dropout(torch.ones(4000, 64), ids.flip(0), 7, 0.25, False), out.flip(0))
     assert out.unique().tolist() == pytest.approx([0, 4 / 3])
     assert stats.binomtest(int((out == 0).sum()), out.numel(), 0.25).pvalue > 0.001
 
 
 def test_dropout_masks_are_independent_across_channels_rows_and_keys():
     first, second = (
-        (cpu.dropout(torch.ones(20_000, 64), torch.arange(20_000), key, 0.5, False) > 0).long()
+        (dropout(torch.ones(20_000, 64), torch.arange(20_000), key, 0.5, False) > 0).long()
         for key in (7, 8)
     )
     correlations = torch.cat([first[1:], first[:-1], second[1:]], 1).double().T.corrcoef()
@@ -96,9 +101,7 @@ def test_dropout_masks_are_independent_across_channels_rows_and_keys():
 
 
 def test_relu_does_not_hide_nan():
-    assert (
-        cpu.dropout(torch.full((1, 40), torch.nan), torch.tensor([0]), 0, 0.0, True).isnan().all()
-    )
+    assert dropout(torch.full((1, 40), torch.nan), torch.tensor([0]), 0, 0.0, True).isnan().all()
 
 
 @pytest.mark.parametrize("groups", [1, 3])

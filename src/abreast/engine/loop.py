@@ -51,6 +51,7 @@ class Training:
 
     def fit(self, max_steps: int | None) -> dict[str, Any]:
         """Train, test the best model, and return the summary."""
+        self._introduce()
         last, latest = self.plan.last_step(max_steps), ""
         epoch_loss, epoch_labels = 0.0, 0
         epoch_start = step_start = time.perf_counter()
@@ -81,6 +82,11 @@ class Training:
             f"Trained {step.number:,} of {self.plan.total_steps:,} steps, to {detail}"
         )
         return self._conclude(step.number)
+
+    def _introduce(self) -> None:
+        self.progress.note(f"Model: {sum(p.numel() for p in self.trainer.parameters):,} parameters")
+        if self.world.size > 1 or self.recipe.micro_batches > 1:
+            self.progress.note(f"Placement: {self.trainer.describe_placement()}")
 
     def _record_step(self, step: Step, loss: float, started: float, loaded: float) -> None:
         if not math.isfinite(loss):

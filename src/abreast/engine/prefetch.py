@@ -1,7 +1,5 @@
 """Loading batches on other threads, ahead of the steps that use them."""
 
-import itertools
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -10,6 +8,7 @@ from typing import TypeVar
 import torch
 
 from abreast.kernels.cpu.threads import use_one_thread
+from abreast.processes import ahead_in_order
 
 Item = TypeVar("Item")
 Loaded = TypeVar("Loaded")
@@ -29,17 +28,8 @@ def prefetching(
     threads = torch.get_num_threads()
     loaders = min(MOST_LOADERS, max(1, threads // 2) if device.type == "cpu" else threads)
     pool = ThreadPoolExecutor(loaders, "abreast-loader", initializer=use_one_thread)
-    started = ((item, pool.submit(load, item)) for item in items)
-
-    def in_order() -> Iterator[tuple[Item, Loaded]]:
-        ahead = deque(itertools.islice(started, loaders))
-        while ahead:
-            item, loading = ahead.popleft()
-            ahead.extend(itertools.islice(started, 1))
-            yield item, loading.result()
-
     try:
-        yield in_order()
+        yield ahead_in_order(pool, load, items, loaders)
     finally:
         pool.shutdown(cancel_futures=True)
         torch.set_num_threads(threads)  # the loaders changed the count that new threads start with

@@ -15,6 +15,9 @@ class Recipe(Options):
         None, "Passes over the training set.", at_least=1, shown="10, or enough for 300 steps"
     )
     batch_size: int = option(1024, "Examples a step, for all devices together.", at_least=1)
+    micro_batches: int = option(
+        1, "Parts that a batch is cut into. Batch norm sees one at a time.", at_least=1
+    )
     optimizer: Literal["adam", "adamw", "sgd", "rmsprop"] = option("adam", "The optimiser.")
     lr: float = option(0.001, "The learning rate.", above=0)
     weight_decay: float = option(0.0, "L2 penalty; decoupled decay for adamw.", at_least=0)

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Generic
 
 import torch
@@ -10,8 +11,10 @@ from torch.nn.parallel import DistributedDataParallel
 
 from abreast import keys
 from abreast.engine.devices import moved
+from abreast.engine.placement import Placement
 from abreast.engine.plan import Step
 from abreast.engine.recipe import Recipe
+from abreast.engine.statistics import RunningStatistics
 from abreast.engine.task import Batch, Task
 from abreast.world import World
 
@@ -36,23 +39,46 @@ class Trainer(Generic[Batch]):
         self.parameters = [p for p in self.model.parameters() if p.requires_grad]
         self.optimizer = _optimizer(self.parameters, recipe)
         objective = _Objective(task, self.model, self.parameters)
-        self._objective = _distributed(objective) if world.size > 1 else objective
+        self.placement = Placement(recipe.micro_batches, world)
+        self._statistics = RunningStatistics(self.model, self.placement)
+        self._objective: nn.Module = objective
+        if world.size > 1:
+            self._objective = _distributed(objective, overlap=not self._statistics.is_synchronised)
 
-    def load(self, step: Step) -> Batch:
-        return self.task.load(step.ids[self.world.share(len(step.ids))], step.key)
+    def load(self, step: Step) -> list[Batch]:
+        """This rank's share of each of its micro-batches."""
+        return [self.task.load(ids, step.key) for ids in self.placement.shares(step.ids)]
 
-    def take(self, step: Step, batch: Batch) -> tuple[float, int]:
+    def take(self, step: Step, batches: list[Batch]) -> tuple[float, int]:
         """Update the model. Returns the loss summed over all ranks, and its count of labels."""
         self.free_gradients()
-        total, count = self._objective(moved(batch, self.world.device))
-        # The count of all ranks isn't known yet, so the batch size stands in for it. The ranks
-        # undo DistributedDataParallel's averaging.
-        (total * (self.world.size / len(step.ids))).backward()
-        sums = torch.stack([total.detach().double(), count.double()])
+        sums = torch.zeros(2, dtype=torch.float64, device=self.world.device)
+        for index, batch in enumerate(batches, 1):
+            with self._exchanging_gradients(index == len(batches)):
+                total, count = self._objective(moved(batch, self.world.device))
+                # The count of all ranks isn't known yet, so the batch size stands in for it.
+                # The number of ranks undoes DistributedDataParallel's averaging.
+                (total * (self.world.size / len(step.ids))).backward()
+            sums += torch.stack([total.detach().double(), count.double()])
         loss, labels = self.world.sum(sums).tolist()
         if labels:
             self._update(step.lr, correction=len(step.ids) / labels)
+            self._statistics.update()
+        self._statistics.forget()
         return loss, int(labels)
+
+    def _exchanging_gradients(self, wanted: bool) -> AbstractContextManager[None]:
+        if not wanted and isinstance(self._objective, DistributedDataParallel):
+            return self._objective.no_sync()
+        return nullcontext()
+
+    def describe_placement(self) -> str:
+        if not self._statistics.is_synchronised:
+            return str(self.placement)
+        return (
+            f"{self.placement}, with batch norm synchronised "
+            f"(--micro-batches {self.world.size} needs no such exchange)"
+        )
 
     def free_gradients(self) -> None:
         self.optimizer.zero_grad()
@@ -97,11 +123,16 @@ class _Touching(torch.autograd.Function):
         return gradient, *[None] * ctx.count
 
 
-def _distributed(objective: nn.Module) -> DistributedDataParallel:
+def _distributed(objective: nn.Module, overlap: bool) -> DistributedDataParallel:
+    """Unless `overlap`, gradients are exchanged only once the backward pass has them all."""
     # Buffers are the engine's to keep in step. PyTorch 2.13 renamed the switch.
     known = inspect.signature(DistributedDataParallel.__init__).parameters
     switch = "forward_sync_buffers" if "forward_sync_buffers" in known else "broadcast_buffers"
     settings: dict[str, Any] = {switch: False, "gradient_as_bucket_view": True}
+    if not overlap:
+        # Norms exchange sums during that pass, and two exchanges at once can deadlock NCCL.
+        # A single bucket is sent when the last gradient is in, which is after every norm's.
+        settings["bucket_cap_mb"] = sum(p.nbytes for p in objective.parameters()) // 2**20 + 1
     return DistributedDataParallel(objective, **settings)
 
 

@@ -13,6 +13,7 @@ import torch.distributed as dist
 from abreast.engine.devices import working_on
 from abreast.engine.launch import Assignment
 from abreast.errors import InputError, RunError
+from abreast.processes import claim_stdout, send_to_parent
 from abreast.progress import Progress
 
 
@@ -23,12 +24,7 @@ class Channel(Progress):
         self._pipe = pipe
 
     def send(self, kind: str, content: Any) -> None:
-        message = cloudpickle.dumps((kind, content))
-        try:
-            self._pipe.write(message)
-            self._pipe.flush()
-        except BrokenPipeError:
-            os._exit(1)
+        send_to_parent(self._pipe, cloudpickle.dumps((kind, content)))
 
     def note(self, text: str) -> None:
         self.send("note", text)
@@ -38,8 +34,7 @@ class Channel(Progress):
 
 
 def main() -> None:
-    channel = Channel(os.fdopen(os.dup(1), "wb"))
-    os.dup2(2, 1)  # whatever a library prints must not end up in the channel
+    channel = Channel(claim_stdout())
     watcher = threading.Thread(target=_exit_with_launcher)
     try:
         try:

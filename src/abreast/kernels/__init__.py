@@ -10,6 +10,7 @@ from types import ModuleType
 from torch import Tensor
 
 from abreast.kernels import cpu, reference
+from abreast.kernels.activation import Activation
 
 
 def _backend(tensor: Tensor) -> ModuleType:
@@ -57,11 +58,53 @@ def attend(
     return _backend(x).attend(x, offsets, sources, source_query, own_query)
 
 
-def dropout(x: Tensor, row_ids: Tensor, key: int, probability: float, relu: bool) -> Tensor:
-    """Dropout whose mask follows from `key`, the row's id and the channel, after ReLU if `relu`."""
-    if probability == 0 and not relu:
-        return x
-    return _backend(x).dropout(x, row_ids, key, probability, relu)
+def pass_messages(
+    x: Tensor, own_weight: Tensor, table: Tensor, offsets: Tensor, sources: Tensor, kinds: Tensor
+) -> Tensor:
+    """`out[i] = own_weight * x[i] + sum of relu(x[sources[e]] + table[kinds[e]])` over `i`'s edges.
+
+    Differentiable in `x` [rows, width], `own_weight` [1] and `table` [kinds, width].
+    """
+    return _backend(x).pass_messages(x, own_weight, table, offsets, sources, kinds)
+
+
+def pool(x: Tensor, offsets: Tensor) -> Tensor:
+    """[runs, width] the sum of each run of rows, `x[offsets[i]:offsets[i + 1]]`. Differentiable."""
+    return _backend(x).pool(x, offsets)
+
+
+def add_to_runs(x: Tensor, values: Tensor, offsets: Tensor) -> Tensor:
+    """`x` with `values[i]` added to every row of run `i`. Differentiable in both."""
+    return _backend(x).add_to_runs(x, values, offsets)
+
+
+def activate(x: Tensor, activation: Activation) -> Tensor:
+    """ReLU and keyed dropout on [rows, width]. Differentiable."""
+    return _backend(x).activate(x, activation)
+
+
+def moments(x: Tensor) -> Tensor:
+    """[2, width] in float64: the columns' means, and their sums of centred squares (0 if empty)."""
+    return _backend(x).moments(x)
+
+
+def normalize(
+    x: Tensor, mean: Tensor, scale: Tensor, bias: Tensor, activation: Activation
+) -> Tensor:
+    """`activate((x - mean) * scale + bias)`. The next two kernels are its backward pass."""
+    return _backend(x).normalize(x, mean, scale, bias, activation)
+
+
+def normalize_sums(
+    gradient: Tensor, out: Tensor, x: Tensor, mean: Tensor, activation: Activation
+) -> tuple[Tensor, Tensor]:
+    """The gradient `g` before the activation, and [2, width] sums of `g` and `g * (x - mean)`."""
+    return _backend(x).normalize_sums(gradient, out, x, mean, activation)
+
+
+def normalize_gradient(g: Tensor, x: Tensor, mean: Tensor, scale: Tensor, fit: Tensor) -> Tensor:
+    """`(g - fit[0] - fit[1] * (x - mean)) * scale`, which may overwrite `g`."""
+    return _backend(x).normalize_gradient(g, x, mean, scale, fit)
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor, groups: int = 1) -> Tensor:

@@ -2,8 +2,25 @@
 
 from abreast.kernels.cpu.aggregation import aggregate
 from abreast.kernels.cpu.attention import attend
-from abreast.kernels.cpu.masking import dropout
+from abreast.kernels.cpu.masking import activate
+from abreast.kernels.cpu.messages import pass_messages
+from abreast.kernels.cpu.norm import moments, normalize, normalize_gradient, normalize_sums
+from abreast.kernels.cpu.pooling import add_to_runs, pool
 from abreast.kernels.cpu.products import linear
 from abreast.kernels.cpu.sampling import relabel, sample
 
-__all__ = ["aggregate", "attend", "dropout", "linear", "relabel", "sample"]
+__all__ = [
+    "activate",
+    "add_to_runs",
+    "aggregate",
+    "attend",
+    "linear",
+    "moments",
+    "normalize",
+    "normalize_gradient",
+    "normalize_sums",
+    "pass_messages",
+    "pool",
+    "relabel",
+    "sample",
+]

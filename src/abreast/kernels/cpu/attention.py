@@ -9,7 +9,7 @@ from torch import Tensor
 from abreast.kernels.cpu import buffers
 from abreast.kernels.cpu.aggregation import transpose, weighted_sums
 from abreast.kernels.cpu.compiling import Array, compiled, prefetch_ahead
-from abreast.kernels.cpu.threads import over_rows
+from abreast.kernels.cpu.threads import over_rows, sum_over_rows
 from abreast.kernels.reference.layers import NEGATIVE_SLOPE
 
 
@@ -39,8 +39,8 @@ class _Attend(torch.autograd.Function):
         gradient = gradient.contiguous()
         to_scores, to_own_scores = torch.empty_like(scores), scores.new_zeros(count, heads)
         arguments = x, offsets, sources, scores, weights, gradient, to_scores, to_own_scores
-        parts = over_rows(_attend_backward, count, len(sources) * queries.numel(), *arguments)
-        to_queries = torch.from_numpy(np.sum(parts, axis=0))
+        work = len(sources) * queries.numel()
+        to_queries = sum_over_rows(_attend_backward, count, work, *arguments)
         if not ctx.needs_input_grad[0]:
             return None, None, None, to_queries
         # A row acts through the sums that it is in, one for each edge and head...

@@ -66,9 +66,18 @@ def number(key: Any, index: Any) -> np.uint64:
 
 
 @compiled
-def channel_draw(row_number: np.uint64, channel: int) -> np.uint32:
+def _channel_draw(row_number: np.uint64, channel: int) -> np.uint32:
     """The 32-bit draw of one channel. Numba widens every result, so each is narrowed again."""
     u32 = np.uint32
     x = u32(u32(row_number) + u32(channel) * u32(keys.CHANNEL_STEP))
     x = u32(u32(x ^ (x >> u32(16))) * u32(keys.CHANNEL_MIX_1) + u32(row_number >> np.uint64(32)))
     return u32(u32(x ^ (x >> u32(15))) * u32(keys.CHANNEL_MIX_2))
+
+
+@compiled
+def masked(value: Any, sign: Any, row_number: np.uint64, channel: int, rule: Any) -> Any:
+    """`value` times the gain, or zero if its channel is dropped or ReLU cuts `sign` off."""
+    drop_below, gain, relu = rule
+    zero = np.float32(0)
+    is_off = (_channel_draw(row_number, channel) < drop_below) | (relu & (sign <= zero))
+    return zero if is_off else value * gain

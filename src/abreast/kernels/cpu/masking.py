@@ -6,54 +6,49 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from abreast import keys
+from abreast.kernels.activation import Activation
 from abreast.kernels.cpu import buffers
-from abreast.kernels.cpu.compiling import Array, channel_draw, compiled, number
+from abreast.kernels.cpu.compiling import Array, compiled, masked, number
 from abreast.kernels.cpu.threads import over_rows
 
-
-def dropout(x: Tensor, row_ids: Tensor, key: int, probability: float, relu: bool) -> Tensor:
-    return _Dropout.apply(
-        x, row_ids, (key, keys.drop_below(probability), 1 / (1 - probability), relu)
-    )
+Rule = tuple[np.uint32, Any, bool]  # the draw below which to drop, the gain, whether ReLU cuts
 
 
-class _Dropout(torch.autograd.Function):
+def unpacked(activation: Activation, dtype: torch.dtype) -> tuple[Tensor, int, Rule]:
+    """An activation as a loop takes it: row ids, key, and the rule for `masked`."""
+    gain = (np.float64 if dtype == torch.float64 else np.float32)(activation.gain)
+    rule = np.uint32(activation.drop_below), gain, activation.relu
+    return activation.row_ids, activation.key, rule
+
+
+def activate(x: Tensor, activation: Activation) -> Tensor:
+    return _Activate.apply(x, activation)
+
+
+class _Activate(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, row_ids: Tensor, rule: tuple[Any, ...]) -> Tensor:
-        out = buffers.empty(x.dtype, *x.shape)
-        over_rows(_mask, len(x), x.numel(), x, x, row_ids, *rule, out)
-        ctx.save_for_backward(out, row_ids)
-        ctx.rule = rule
+    def forward(ctx: Any, x: Tensor, activation: Activation) -> Tensor:
+        out = _masked_rows(x, x, activation)
+        ctx.save_for_backward(out)
+        ctx.activation = activation
         return out
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        out, row_ids = ctx.saved_tensors
-        to_x = buffers.empty(out.dtype, *out.shape)
-        over_rows(_mask, len(out), out.numel(), gradient, out, row_ids, *ctx.rule, to_x)
-        return to_x, None, None
+        return _masked_rows(gradient, ctx.saved_tensors[0], ctx.activation), None
+
+
+def _masked_rows(x: Tensor, signs: Tensor, activation: Activation) -> Tensor:
+    out = buffers.empty(x.dtype, *x.shape)
+    over_rows(_mask, len(x), x.numel(), x, signs, *unpacked(activation, x.dtype), out)
+    return out
 
 
 @compiled
 def _mask(
-    start: int,
-    stop: int,
-    x: Array,
-    signs: Array,
-    row_ids: Array,
-    key: int,
-    drop_below: int,
-    scale: float,
-    relu: bool,
-    out: Array,
+    start: int, stop: int, x: Array, signs: Array, row_ids: Array, key: int, rule: Rule, out: Array
 ) -> None:
-    """Scale `x`, but zero what is dropped and, with `relu`, where `signs` isn't positive."""
-    factor, zero, threshold = out.dtype.type(scale), out.dtype.type(0), np.uint32(drop_below)
     for i in range(start, stop):
         row_number = number(key, row_ids[i])
         for channel in range(x.shape[1]):
-            is_dropped = channel_draw(row_number, channel) < threshold
-            is_cut = relu & (signs[i, channel] <= zero)
-            value = x[i, channel] * factor
-            out[i, channel] = zero if is_dropped | is_cut else value
+            out[i, channel] = masked(x[i, channel], signs[i, channel], row_number, channel, rule)

@@ -5,6 +5,7 @@ enter them, as the prefetcher and the training loop would.
 """
 
 import functools
+import operator
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -50,6 +51,13 @@ def over_rows(loop: Callable[..., Result], rows: int, work: int, *arguments: Any
         if not helper.cancel():
             helper.result()
     return [results[piece] for piece in range(pieces)]
+
+
+def sum_over_rows(
+    loop: Callable[..., Array], rows: int, work: int, *arguments: Any
+) -> torch.Tensor:
+    """`over_rows` for a loop that returns a sum over its rows. Pieces are added in order."""
+    return torch.from_numpy(functools.reduce(operator.add, over_rows(loop, rows, work, *arguments)))
 
 
 def over_chunks(operation: Callable[[slice], Result], rows: int, chunk: int) -> Iterator[Result]:

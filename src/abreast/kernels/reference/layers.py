@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from abreast import keys
+from abreast.kernels.activation import Activation
 from abreast.kernels.edges import destinations_of
 from abreast.kernels.reference.hashing import channel_draws, number
 
@@ -36,12 +36,30 @@ def attend(
     return torch.stack(heads, 1)
 
 
-def dropout(x: Tensor, row_ids: Tensor, key: int, probability: float, relu: bool) -> Tensor:
-    x = x.relu() if relu else x
-    if probability == 0:
+def pass_messages(
+    x: Tensor, own_weight: Tensor, table: Tensor, offsets: Tensor, sources: Tensor, kinds: Tensor
+) -> Tensor:
+    messages = (x[sources] + table[kinds]).relu()
+    return (own_weight * x).index_add(0, destinations_of(offsets, len(sources)), messages)
+
+
+def pool(x: Tensor, offsets: Tensor) -> Tensor:
+    return _sum_runs(x, destinations_of(offsets, len(x)), len(offsets) - 1)
+
+
+def add_to_runs(x: Tensor, values: Tensor, offsets: Tensor) -> Tensor:
+    return x + values[destinations_of(offsets, len(x))]
+
+
+def activate(x: Tensor, activation: Activation) -> Tensor:
+    return dropped(x.relu() if activation.relu else x, activation)
+
+
+def dropped(x: Tensor, activation: Activation) -> Tensor:
+    if activation.dropout == 0:
         return x
-    kept = channel_draws(number(key, row_ids), x.shape[1]) >= keys.drop_below(probability)
-    return torch.where(kept, x * (1 / (1 - probability)), 0)
+    draws = channel_draws(number(activation.key, activation.row_ids), x.shape[1])
+    return torch.where(draws >= activation.drop_below, x * activation.gain, 0)
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor, groups: int) -> Tensor:

@@ -6,6 +6,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from abreast import kernels, keys
+from abreast.kernels.activation import Activation
 from abreast.nn.block import Block, GraphLayer
 from abreast.nn.gat import Gat
 from abreast.nn.gcn import Gcn
@@ -43,7 +44,7 @@ class NodeModel(nn.Module):
         dropout = self.dropout if self.training else 0.0
         for depth, (block, ids) in enumerate(zip(nodes.blocks, nodes.node_ids, strict=True), 1):
             key = keys.derive(nodes.key, "dropout", depth)
-            x = kernels.dropout(x, ids, key, dropout, relu=True)
+            x = kernels.activate(x, Activation(ids, relu=True, dropout=dropout, key=key))
             x = self.convs[depth](self.convs[depth].collect(x, block))
         return x
 

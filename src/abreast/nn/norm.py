@@ -1,0 +1,88 @@
+"""Batch norm (Ioffe and Szegedy 2015) over a micro-batch, whichever ranks hold its rows."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from abreast import kernels
+from abreast.kernels.activation import Activation
+from abreast.world import World
+
+
+class BatchNorm(nn.Module):
+    """`activation((x - mean) / sqrt(variance + eps) * weight + bias)` on [rows, channels].
+
+    In training, the statistics are those of the whole team's rows, and every rank of the team
+    must call it, also with no rows. Fewer than two rows use the running statistics and don't
+    change them. The engine sets `team`, and updates the running statistics from `observed`.
+    """
+
+    running_mean: Tensor
+    running_var: Tensor
+
+    def __init__(self, channels: int, momentum: float = 0.1, eps: float = 1e-5) -> None:
+        super().__init__()
+        self.momentum, self.eps = momentum, eps
+        self.weight = nn.Parameter(torch.ones(channels))
+        self.bias = nn.Parameter(torch.zeros(channels))
+        self.register_buffer("running_mean", torch.zeros(channels))
+        self.register_buffer("running_var", torch.ones(channels))
+        self.team = World()
+        self.observed: list[Tensor] = []
+
+    def forward(self, x: Tensor, activation: Activation) -> Tensor:
+        rows, mean, variance = 0, self.running_mean, self.running_var
+        if self.training:
+            count, moments = _team_moments(x.detach(), self.team)
+            if count > 1:
+                moments[1] /= count - 1
+                self.observed.append(moments.to(x.dtype))
+                rows, (mean, unbiased) = count, self.observed[-1]
+                variance = unbiased * ((count - 1) / count)
+        statistics = mean, (variance + self.eps).rsqrt(), rows, self.team
+        return _Normalize.apply(x, self.weight, self.bias, activation, statistics)
+
+
+def _team_moments(x: Tensor, team: World) -> tuple[int, Tensor]:
+    """The count of all ranks' rows, and [2, channels] their means and sums of centred squares."""
+    moments = kernels.moments(x)
+    if team.size == 1:
+        return len(x), moments
+    message = torch.cat([moments.new_full((1, x.shape[1]), len(x)), moments])
+    counts, means, squares = team.stack(message).unbind(1)
+    count = int(counts[:, 0].sum())
+    mean = (counts * means).sum(0) / max(count, 1)
+    return count, torch.stack([mean, (squares + counts * (means - mean).square()).sum(0)])
+
+
+class _Normalize(torch.autograd.Function):
+    """`statistics` are the mean, 1 / deviation, the rows that they came from (or 0), the team."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        x: Tensor,
+        weight: Tensor,
+        bias: Tensor,
+        activation: Activation,
+        statistics: tuple[Tensor, Tensor, int, World],
+    ) -> Tensor:
+        mean, inverse_deviation, ctx.rows, ctx.team = statistics
+        scale, ctx.activation = weight * inverse_deviation, activation
+        out = kernels.normalize(x, mean, scale, bias, activation)
+        ctx.save_for_backward(x, out, mean, inverse_deviation, scale)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        x, out, mean, inverse_deviation, scale = ctx.saved_tensors
+        g, sums = kernels.normalize_sums(gradient, out, x, mean, ctx.activation)
+        if ctx.rows:
+            # The statistics absorb the part of the gradient that is a straight line in x.
+            fit = ctx.team.sum(sums / ctx.rows)
+            fit[1] *= inverse_deviation.square()
+        else:
+            fit = torch.zeros_like(sums)
+        to_x = kernels.normalize_gradient(g, x, mean, scale, fit)
+        return to_x, sums[1] * inverse_deviation, sums[0], None, None
