@@ -30,6 +30,12 @@ def option(
     return field(default=default, metadata={"help": help, "shown": shown, **limits})
 
 
+def redefault(group: type["Options"], name: str, default: Any) -> Any:
+    """Declare an inherited option again, with another default."""
+    inherited = next(declared for declared in fields(group) if declared.name == name)
+    return field(default=default, metadata={**inherited.metadata, "shown": None})
+
+
 @dataclass(frozen=True)
 class Options:
     """A group of options, which checks and converts its values when it is built."""
@@ -63,8 +69,8 @@ def collect(
 ) -> dict[str, Any]:
     """The options that the user set, checked one by one. Keywords override the config file."""
     known = {declared.name: declared for group in groups for declared in fields(group)}
-    for name in keywords:
-        if name not in known:
+    for name, value in keywords.items():
+        if name not in known and value is not None:
             raise InputError(_unknown(name, known))
     given = {name: _checked(known[name], v) for name, v in keywords.items() if v is not None}
     return (_read_config(config, known) if config else {}) | given
@@ -124,11 +130,16 @@ def _converted(kind: Any, value: Any) -> Any:
     """`value` as a `kind`, or a ValueError that says what was wanted."""
     is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
     if get_origin(kind) is Literal:
-        if isinstance(value, str) and value.lower() in get_args(kind):
-            return value.lower()
+        spellings = {choice.replace("-", ""): choice for choice in get_args(kind)}
+        if isinstance(value, str) and (plain := re.sub("[-_]", "", value.lower())) in spellings:
+            return spellings[plain]
         raise ValueError(f"one of {', '.join(get_args(kind))}")
     if kind == tuple[int, ...]:
         return _whole_numbers(value)
+    if kind == tuple[str, ...]:
+        return tuple(
+            _converted(str, v) for v in (value if isinstance(value, list | tuple) else [value])
+        )
     if kind is bool and isinstance(value, bool):
         return value
     if kind is int and is_number and math.isfinite(value) and value == int(value):

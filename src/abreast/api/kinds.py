@@ -1,10 +1,11 @@
 """The tasks, by name."""
 
 from abreast.errors import InputError
+from abreast.tasks.graphs.task import GRAPHS
 from abreast.tasks.kind import Kind
 from abreast.tasks.nodes.task import NODES
 
-KINDS = {kind.name: kind for kind in (NODES,)}
+KINDS = {kind.name: kind for kind in (NODES, GRAPHS)}
 
 
 def kind_named(task: str) -> Kind:

@@ -1,14 +1,15 @@
 """Using a run: scores, predictions, and the check that devices agree."""
 
 import os
-from dataclasses import replace
+from contextlib import ExitStack
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from abreast.api.kinds import kind_named
 from abreast.data.output import check_destination
-from abreast.data.splits import SPLITS
+from abreast.data.splits import ALL, SPLITS
 from abreast.data.store import Store
 from abreast.engine.devices import Devices, choose_devices
 from abreast.engine.folder import WEIGHTS, RunFolder
@@ -19,7 +20,7 @@ from abreast.errors import InputError
 from abreast.options import collect
 from abreast.progress import Progress, showing_progress
 from abreast.tasks import jobs
-from abreast.tasks.preparing import cached_folder, store_for
+from abreast.tasks.preparing import cached_folder, inputs_for, store_for
 
 AnyPath = str | os.PathLike[str]
 
@@ -56,8 +57,8 @@ class Run:
         **runtime: Any,
     ) -> dict[str, Any]:
         """Score the best model, by default as the run did: `{"metric", "split", "score"}`."""
-        if split not in SPLITS:
-            raise InputError(f"--split must be one of {', '.join(SPLITS)}, not {split!r}.")
+        if split not in (*SPLITS, ALL):
+            raise InputError(f"--split must be one of {', '.join(SPLITS)}, {ALL}, not {split!r}.")
         if eval == "none":
             raise InputError("--eval none would score nothing.\nLeave it out.")
         devices = _devices(runtime)
@@ -66,19 +67,27 @@ class Run:
             eval = "exact"
         changes = {} if eval is None else {"eval": eval, "patience": None}
         with showing_progress(quiet) as progress:
-            setup = self._setup(data, progress, **changes)
+            setup = self._setup(self._store(data, progress), **changes)
+            self._kind.check_scorable(setup.store, setup.recipe, split, progress)
             return launch(partial(jobs.evaluate, setup, self._folder, split), devices, progress)
 
     def predict(
-        self, data: AnyPath | None = None, *, out: AnyPath, quiet: bool = False, **runtime: Any
+        self, data: AnyPath | None = None, *, out: AnyPath, quiet: bool = False, **options: Any
     ) -> Path:
         """Write the best model's predictions to a CSV or Parquet file, one row for each input."""
-        devices, out = _devices(runtime), Path(out)
+        given, out = collect([Runtime, self._kind.input_options], options), Path(out)
+        devices = choose_devices(Runtime.take_from(given))
+        columns = {name: given[name] for name in given.keys() & asdict(self._kind.input_options())}
         self._folder.finished(WEIGHTS)
-        check_destination(out)
-        with showing_progress(quiet) as progress:
-            setup = self._setup(data, progress)
-            launch(partial(jobs.predict, setup, self._folder, out), devices, progress)
+        check_destination(out, [Path(self.config["data"]["location"]), Path(data or ".")])
+        with showing_progress(quiet) as progress, ExitStack() as stack:
+            if data is None and not columns:
+                store = self._own_store(progress)
+            else:
+                source = Path(data or self.config["data"]["location"])
+                reading = self._reading_for(source) | columns
+                store = stack.enter_context(inputs_for(self._kind, source, reading, progress))
+            launch(partial(jobs.predict, self._setup(store), self._folder, out), devices, progress)
         return out
 
     def verify(
@@ -96,22 +105,36 @@ class Run:
             )
         one = replace(several, each=several.each[:1])
         with showing_progress(quiet) as progress:
-            job = partial(jobs.trace, self._setup(data, progress, precision="fp64"), STEPS_VERIFIED)
+            job = partial(
+                jobs.trace,
+                self._setup(self._store(data, progress), precision="fp64"),
+                STEPS_VERIFIED,
+            )
             traces = []
             for devices in (one, several):
                 progress.note(f"Taking the first steps in float64 on {devices}")
                 traces.append(launch(job, devices, progress))
         return compare(*traces)
 
-    def _setup(self, data: AnyPath | None, progress: Progress, **changes: Any) -> jobs.Setup:
+    def _setup(self, store: Store, **changes: Any) -> jobs.Setup:
         kind, trained_on = self._kind, self.config["data"]["facts"]
-        recipe = kind.recipe.take_from(self.config["recipe"] | changes)
-        store = self._own_store(progress) if data is None else self._store(Path(data), progress)
         kind.check_fits(store, trained_on)
-        return jobs.Setup(kind, store, kind.settle(recipe, store.facts, Progress()), trained_on)
+        recipe = kind.recipe.take_from(self.config["recipe"] | changes)
+        return jobs.Setup(kind, store, kind.settle(recipe, trained_on, Progress()), trained_on)
 
-    def _store(self, data: Path, progress: Progress) -> Store:
-        return store_for(self._kind, data, self.config["data"]["reading"], progress)
+    def _reading_for(self, data: Path) -> dict[str, Any]:
+        recorded = self.config["data"]
+        if Store.is_at(data):
+            return {}
+        return self._kind.reading_like(recorded["reading"], recorded["facts"], data)
+
+    def _store(self, data: AnyPath | None, progress: Progress) -> Store:
+        if data is None:
+            return self._own_store(progress)
+        store = store_for(self._kind, Path(data), self._reading_for(Path(data)), progress)
+        for line in self._kind.describe(store.facts):
+            progress.note(line)
+        return store
 
     def _own_store(self, progress: Progress) -> Store:
         recorded = self.config["data"]
@@ -124,7 +147,7 @@ class Run:
                 f"{location}: the data that {self.path} was trained on is no longer there.\n"
                 "Give its new place after the run's."
             )
-        store = self._store(data, progress)
+        store = store_for(self._kind, data, recorded["reading"], progress)
         if store.fingerprint != recorded["fingerprint"]:
             raise InputError(
                 f"{location}: has changed since {self.path} was trained on it.\n"

@@ -73,6 +73,8 @@ def train(
         for line in kind.describe(store.facts):
             progress.note(line)
         recipe = kind.settle(recipe, store.facts, progress)
+        for split in ("valid", "test") if recipe.eval != "none" else ():
+            kind.check_scorable(store, recipe, split, progress)
         plan = Plan(recipe, store.facts["splits"]["train"]["size"])
         setup = jobs.Setup(kind, store, replace(recipe, epochs=plan.epochs), store.facts)
         run.create(_config(setup, Path(data)))

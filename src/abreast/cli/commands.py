@@ -11,6 +11,7 @@ from abreast.cli.flags import with_flags
 from abreast.engine.recipe import Recipe, Runtime, TrainingRuntime
 from abreast.errors import RunError
 from abreast.options import Options
+from abreast.tasks.graphs.recipe import GraphReading, GraphRecipe, MoleculeColumns
 from abreast.tasks.nodes.recipe import NodeReading, NodeRecipe
 
 if TYPE_CHECKING:
@@ -74,6 +75,7 @@ def _add_task(task: str, recipe: type[Recipe], reading: type[Options], what: str
 
 
 _add_task("nodes", NodeRecipe, NodeReading, "Classify the nodes of one large graph.")
+_add_task("graphs", GraphRecipe, GraphReading, "Predict properties of molecules or small graphs.")
 
 
 def _print_summary(run: "Run") -> None:
@@ -105,7 +107,9 @@ def demo(
 def evaluate(
     run: RunPath,
     data: OtherData = None,
-    split: Annotated[str, typer.Option(metavar="train|valid|test", help="What to score.")] = "test",
+    split: Annotated[
+        str, typer.Option(metavar="train|valid|test|all", help="What to score.")
+    ] = "test",
     eval: Annotated[
         str | None, typer.Option(metavar="exact|sampled", help="Default: as the run did.")
     ] = None,
@@ -119,16 +123,16 @@ def evaluate(
 
 
 @app.command()
-@with_flags(Runtime=Runtime)
+@with_flags(Molecules=MoleculeColumns, Runtime=Runtime)
 def predict(
     run: RunPath,
     out: Annotated[Path, typer.Option(help="The .csv or .parquet file to write.")],
     data: OtherData = None,
     quiet: Quiet = False,
-    **runtime: Any,
+    **options: Any,
 ) -> None:
     """Write a run's predictions, one row for each input."""
-    print(f"Predictions: {abreast.Run(run).predict(data, out=out, quiet=quiet, **runtime)}")
+    print(f"Predictions: {abreast.Run(run).predict(data, out=out, quiet=quiet, **options)}")
 
 
 @app.command()

@@ -32,6 +32,8 @@ def _parameter(declared: Field[Any], panel: str) -> inspect.Parameter:
         kind, metavar = str, "|".join(get_args(kind))
     elif kind == tuple[int, ...]:
         kind, metavar = str, "N,N,..."
+    elif kind == tuple[str, ...]:
+        kind = list[str]
     default = declared.metadata["shown"] or declared.default
     has_default = default is not None and kind is not bool
     option = typer.Option(

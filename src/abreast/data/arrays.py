@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from abreast.errors import InputError
 
@@ -33,9 +33,10 @@ class Rows(ABC):
         """Where a value is, in words."""
         return f"{self.place(row)}, column {column}"
 
-    def read(self) -> NDArray[Any]:
-        chunks = list(self.chunks())
-        return np.concatenate(chunks) if chunks else np.empty((0, self.width))
+    def read(self, dtype: DTypeLike | None = None) -> NDArray[Any]:
+        with np.errstate(over="ignore"):
+            chunks = [np.asarray(chunk, dtype) for chunk in self.chunks()]
+        return np.concatenate(chunks) if chunks else np.empty((0, self.width), dtype)
 
     def column(self, what: str) -> NDArray[Any]:
         """The whole array, which must have one column of `what`."""
@@ -65,6 +66,30 @@ class ArrayRows(Rows):
 
     def place(self, row: int) -> str:
         return f"{self.name}, {self._row_word} {row}"
+
+
+class Cursor:
+    """Takes any number of rows at a time from a file that should have `total` of `what`."""
+
+    def __init__(self, rows: Rows, chunks: Iterator[NDArray[Any]], total: int, what: str) -> None:
+        self._rows, self._chunks, self._total, self._what = rows, chunks, total, what
+        self._rest: NDArray[Any] = np.empty((0, rows.width), np.uint8)
+        self.taken = 0
+
+    def take(self, count: int) -> NDArray[Any]:
+        parts, is_last = [self._rest], self.taken + count == self._total
+        while is_last or sum(map(len, parts)) < count:
+            if (chunk := next(self._chunks, None)) is None:
+                break
+            parts.append(chunk)
+        joined = np.concatenate(parts)
+        if len(joined) < count or (is_last and len(joined) > count):
+            raise InputError(
+                f"{self._rows.name}: has {self.taken + len(joined):,} rows, but the counts add up "
+                f"to {self._total:,} {self._what}.\nCheck that the file is whole, or the counts."
+            )
+        self.taken, self._rest = self.taken + count, joined[count:]
+        return joined[:count]
 
 
 def open_npy(path: Path) -> NDArray[Any]:

@@ -28,5 +28,5 @@ def finite_features(rows: Rows, progress: Progress) -> Iterator[NDArray[np.float
         progress.advance("Reading features", done, 0)
         yield features
     if done == 0 or rows.width == 0:
-        raise InputError(f"{rows.name}: is empty.\nGive one row of features for each node.")
+        raise InputError(f"{rows.name}: is empty.\nGive it a row of features for each item.")
     progress.advance("Reading features", done, done)

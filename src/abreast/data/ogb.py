@@ -1,19 +1,17 @@
 """The folders of the Open Graph Benchmark: CSV files of numbers, with no header."""
 
-import gzip
-import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 from pyarrow import csv
 
 from abreast.data.arrays import Rows
 from abreast.data.splits import SPLITS
+from abreast.data.text import text_lines, unreadable
 from abreast.errors import InputError
 
 BLOCK_BYTES = 2**23
@@ -42,7 +40,7 @@ class CsvRows(Rows):
                     yield batch.to_tensor(null_to_nan=True).to_numpy()
         except (pa.ArrowInvalid, OSError) as error:
             self._explain()
-            raise self._unreadable(error) from None
+            raise unreadable(self.path, error) from None
 
     def place(self, row: int) -> str:
         numbers = (number for number, line in self._lines() if line or self._blank_rows)
@@ -68,21 +66,7 @@ class CsvRows(Rows):
                 )
 
     def _lines(self) -> Iterator[tuple[int, str]]:
-        with self._text() as file:
-            for number, line in enumerate(file, 1):
-                yield number, line.rstrip("\n")
-
-    @contextmanager
-    def _text(self) -> Iterator[IO[str]]:
-        opener = gzip.open if self.path.suffix == ".gz" else open
-        try:
-            with opener(self.path, "rt", encoding="utf-8-sig", errors="replace") as file:
-                yield file
-        except (OSError, EOFError, zlib.error) as error:
-            raise self._unreadable(error) from None
-
-    def _unreadable(self, error: Exception) -> InputError:
-        return InputError(f"{self.name}: can't be read ({error}).\nCopy or download it again.")
+        return enumerate((line.rstrip("\n") for line in text_lines(self.path)), 1)
 
 
 def _is_number(cell: str) -> bool:
@@ -99,6 +83,10 @@ def find(folder: Path, name: str) -> Path | None:
     if len(found) > 1:
         raise InputError(f"{folder}: has both {name}.csv.gz and {name}.csv.\nKeep one of them.")
     return found[0] if found else None
+
+
+def find_rows(folder: Path, name: str) -> Rows | None:
+    return CsvRows(path) if (path := find(folder, name)) else None
 
 
 def require(folder: Path, name: str, holds: str) -> Path:
@@ -125,9 +113,9 @@ def split_files(root: Path) -> dict[str, Path]:
     return {split: require(folders[0], split, "one index a line") for split in SPLITS}
 
 
-def read_labels(rows: Rows, count: int, items: str) -> NDArray[np.float64]:
+def read_labels(rows: Rows, count: int, items: str, dtype: DTypeLike) -> NDArray[Any]:
     """[count, columns] labels. Blank lines at the end of a file are not further items."""
-    labels = rows.read().astype(np.float64)
+    labels = rows.read(dtype)
     if isinstance(rows, CsvRows) and np.isnan(labels[count:]).all():
         labels = labels[:count]
     if len(labels) != count:

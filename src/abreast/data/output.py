@@ -7,15 +7,17 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import pyarrow as pa
+from pyarrow import compute, parquet
 from pyarrow import csv as arrow_csv
-from pyarrow import parquet
 
 from abreast import files
 from abreast.errors import InputError
 
 
-def check_destination(path: Path) -> None:
-    """Refuse, before any work is done, a name that `write_table` couldn't write."""
+def check_destination(path: Path, inputs: Iterable[Path]) -> None:
+    """Refuse, before any work is done, a name that `write_table` can't or mustn't write."""
+    if any(path.resolve() == source.resolve() for source in inputs):
+        raise InputError(f"{path}: is the data itself, which would be lost.\nChoose another --out.")
     if path.suffix.lower() not in (".csv", ".parquet") or path.is_dir():
         raise InputError(f"{path}: can't write a table here.\nName a .csv or .parquet file.")
     files.make_folder(path.parent)
@@ -38,8 +40,17 @@ def _write_parquet(path: Path, schema: pa.Schema, parts: Iterator[pa.Table]) -> 
 
 def _write_csv(path: Path, schema: pa.Schema, parts: Iterator[pa.Table]) -> None:
     header = io.StringIO()  # Arrow would put every name in quotes
-    csv.writer(header, lineterminator="\n").writerow(schema.names)
+    csv.writer(header, lineterminator="\n").writerow(_inert(pa.array(schema.names)).to_pylist())
     with path.open("wb") as file:
         file.write(header.getvalue().encode())
         for part in parts:
-            arrow_csv.write_csv(part, file, arrow_csv.WriteOptions(include_header=False))
+            inert = pa.table([_inert(column) for column in part.columns], schema.names)
+            arrow_csv.write_csv(inert, file, arrow_csv.WriteOptions(include_header=False))
+
+
+def _inert(column: pa.Array) -> pa.Array:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    if not pa.types.is_string(column.type):
+        return column
+    marked = compute.replace_substring_regex(column, r"^([=+\-@\t\r])", r"'\1")
+    return compute.if_else(compute.match_substring_regex(column, r"^-\d+(\.\d+)?$"), column, marked)

@@ -4,12 +4,15 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from abreast.data.arrays import Rows, not_whole_below, shown
+from abreast.data.store import Store
 from abreast.errors import InputError, more_like_it
 
 SPLITS = ("train", "valid", "test")
+ALL = "all"  # the three together, which can be evaluated too
 
 Splits = dict[str, NDArray[np.int64]]
 
@@ -66,11 +69,19 @@ def count_splits(splits: Splits, labelled: NDArray[np.bool_]) -> dict[str, dict[
     }
 
 
-def describe_splits(counts: Mapping[str, Mapping[str, int]], total: int) -> str:
+def with_all(splits: Splits) -> Splits:
+    return splits | {ALL: np.concatenate(list(splits.values()))}
+
+
+def split_ids(store: Store, split: str) -> torch.Tensor:
+    return torch.cat([store.tensor(name) for name in SPLITS if split in (name, ALL)])
+
+
+def describe_splits(counts: Mapping[str, Mapping[str, int]], total: int, how: str = "") -> str:
     parts = [
         f"{split} {count['size']:,}"
         + (f" ({count['unlabelled']:,} unlabelled)" if count["unlabelled"] else "")
         for split, count in counts.items()
     ]
     rest = total - sum(count["size"] for count in counts.values())
-    return "Splits: " + ", ".join(parts) + (f"; {rest:,} in none" if rest else "")
+    return f"Splits{how}: " + ", ".join(parts) + (f"; {rest:,} in none" if rest else "")

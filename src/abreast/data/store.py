@@ -1,6 +1,7 @@
 """A store: a folder of `.npy` arrays that every rank maps read-only, and a manifest."""
 
 import hashlib
+import itertools
 import json
 import os
 import shutil
@@ -65,6 +66,14 @@ class Store:
             warnings.filterwarnings("ignore", "The given NumPy array is not writable")
             return torch.from_numpy(self.array(name))
 
+    def text(self, name: str, rows: slice) -> list[str] | None:
+        """Some rows of a column of text, if the store has it."""
+        if f"{name}_offsets" not in self.arrays:
+            return None
+        offsets = self.array(f"{name}_offsets")[rows.start : rows.stop + 1]
+        content = self.array(f"{name}_bytes")[offsets[0] : offsets[-1]].tobytes()
+        return [content[a:b].decode() for a, b in itertools.pairwise(offsets - offsets[0])]
+
 
 class ArrayWriter:
     """Writes a `.npy` file from front to back, without knowing its length ahead."""
@@ -94,6 +103,19 @@ class ArrayWriter:
         return {"dtype": self.dtype.str, "shape": self.shape, "sha256": self._hash.hexdigest()}
 
 
+class TextWriter:
+    """Writes a column of text as its UTF-8 bytes end to end, and their offsets."""
+
+    def __init__(self, content: ArrayWriter, offsets: ArrayWriter) -> None:
+        self._content, self._offsets = content, offsets
+        offsets.append(np.zeros(1))
+
+    def append(self, texts: Iterable[str]) -> None:
+        encoded = [text.encode() for text in texts]
+        self._offsets.append(self._content.shape[0] + np.cumsum([len(text) for text in encoded]))
+        self._content.append(np.frombuffer(b"".join(encoded), np.uint8))
+
+
 class StoreWriter:
     """Collects a store's arrays in a folder of its own."""
 
@@ -107,6 +129,10 @@ class StoreWriter:
         """Start an array, to which rows can then be appended."""
         self._arrays[name] = ArrayWriter(self.folder / f"{name}.npy", dtype)
         return self._arrays[name]
+
+    def text(self, name: str) -> TextWriter:
+        content = self.array(f"{name}_bytes", np.uint8)
+        return TextWriter(content, self.array(f"{name}_offsets", np.int64))
 
     def write(self, name: str, dtype: DTypeLike, chunks: Iterable[NDArray[Any]]) -> list[int]:
         """Write a whole array and return its shape."""

@@ -39,3 +39,10 @@ class Kind:
     check_fits: Callable[[Store, Facts], None]
     # The task for a store, a recipe, the facts of the training data, and a device.
     open: Callable[[Store, Any, Facts, torch.device], PredictingTask]
+    # Say what the recipe's metric must leave out of a split; refuse if that is everything.
+    check_scorable: Callable[[Store, Any, str, Progress], None] = lambda *_: None
+    # The options for reading other data as the training data was, given its options and facts.
+    reading_like: Callable[[dict[str, Any], Facts, Path], dict[str, Any]] = lambda same, *_: same
+    # Like `convert`, where prediction needs less than training does; and its reading options.
+    convert_inputs: Callable[[Path, Any, StoreWriter, Progress], Facts] | None = None
+    input_options: type[Options] = Options

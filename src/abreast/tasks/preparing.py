@@ -3,8 +3,10 @@
 import hashlib
 import json
 import shutil
-from collections.abc import Mapping
-from dataclasses import asdict
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +50,20 @@ def prepare_at(kind: Kind, data: Path, reading: Options, folder: Path, progress:
         )
     files.make_folder(folder.absolute().parent)
     return _convert(kind, data, reading, source, folder.resolve(), progress)
+
+
+@contextmanager
+def inputs_for(
+    kind: Kind, data: Path, given: Mapping[str, Any], progress: Progress
+) -> Iterator[Store]:
+    """A store to predict from. If it can't serve for training too, it lasts only for the block."""
+    if kind.convert_inputs is None or Store.is_at(data):
+        yield store_for(kind, data, given, progress)
+        return
+    source, reading = _stamp(kind, data), kind.reading.take_from(given)
+    with tempfile.TemporaryDirectory(dir=files.cache_folder("scratch")) as folder:
+        inputs_only = replace(kind, convert=kind.convert_inputs)
+        yield _convert(inputs_only, data, reading, source, Path(folder, "inputs"), progress)
 
 
 def cached_folder(kind: Kind, data: Path, reading: Options) -> Path:

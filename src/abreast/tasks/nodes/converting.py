@@ -72,7 +72,7 @@ def _check_count(source: NodeSource, what: str, found: int, found_in: Rows) -> N
 
 
 def _read_labels(rows: Rows, nodes: int) -> NDArray[np.int64]:
-    table = ogb.read_labels(rows, nodes, "nodes with features")
+    table = ogb.read_labels(rows, nodes, "nodes with features", np.float64)
     if rows.width != 1:
         raise InputError(f"{rows.name}: has {rows.width} columns.\nGive one class for each node.")
     values = table[:, 0]

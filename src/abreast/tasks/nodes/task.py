@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from abreast import keys
+from abreast.data.splits import split_ids
 from abreast.data.store import Facts, Store
 from abreast.engine.sharing import Sharing
 from abreast.engine.task import Loss, Metric
@@ -62,7 +63,7 @@ class NodeTask:
         return Loss(total, (targets != UNLABELLED).sum())
 
     def evaluate(self, model: Any, split: str, sharing: Sharing) -> float:
-        nodes = self.store.tensor(split)
+        nodes = split_ids(self.store, split)
         nodes = nodes[self.labels[nodes] != UNLABELLED]
         if self.recipe.eval == "sampled" or (self.recipe.eval == "auto" and split == "valid"):
             logits, chunk = self._sampled_logits(model, sharing), self.recipe.batch_size

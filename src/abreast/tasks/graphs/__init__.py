@@ -1,0 +1,1 @@
+"""Predicting properties of molecules and other small graphs."""

@@ -1,0 +1,75 @@
+"""Scores over all rows at once, as OGB computes them: for each target, then the plain mean."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from abreast.data.store import Facts
+from abreast.engine.task import Metric
+from abreast.errors import InputError, RunError
+from abreast.progress import Progress
+
+METRICS = {  # for each kind of target; the first is the default
+    "binary": ("rocauc", "ap", "accuracy"),
+    "multiclass": ("accuracy",),
+    "regression": ("rmse", "mae"),
+}
+
+
+def metric_named(name: str) -> Metric:
+    return Metric(name, higher_is_better=name not in METRICS["regression"])
+
+
+def _classes_needed(metric: str) -> int:
+    return 2 if metric in ("rocauc", "ap") else 1
+
+
+def score(metric: str, outputs: NDArray[Any], labels: NDArray[Any]) -> float:
+    """Score logits, numbers or, for one target with classes, [rows, classes] logits.
+
+    Unknown labels are left out, and so are targets for which the metric isn't defined.
+    """
+    if not np.isfinite(outputs).all():
+        raise RunError("The model's outputs aren't finite.\nTrain with a lower --lr.")
+    if metric == "accuracy":
+        has_classes = outputs.shape != labels.shape
+        outputs = outputs.argmax(1, keepdims=True) if has_classes else outputs > 0
+    scores = []
+    for predicted, true in zip(outputs.T, labels.T, strict=True):
+        known = ~np.isnan(true)
+        if len(np.unique(true[known])) >= _classes_needed(metric):
+            scores.append(_of_one_target(metric, predicted[known], true[known].astype(np.float64)))
+    return float(np.mean(scores))
+
+
+def _of_one_target(metric: str, predicted: NDArray[Any], true: NDArray[Any]) -> float:
+    if metric == "accuracy":
+        return np.mean(predicted == true)
+    if metric == "mae":
+        return np.abs(predicted - true).mean()
+    if metric == "rmse":
+        return np.sqrt(np.square(predicted - true).mean())
+    from sklearn import metrics  # takes a second, which other tasks shouldn't wait for
+
+    ranking = metrics.roc_auc_score if metric == "rocauc" else metrics.average_precision_score
+    return ranking(true, predicted)
+
+
+def check_scorable(
+    metric: str, targets: Facts, split: str, source: str, progress: Progress
+) -> None:
+    """Name the targets that `score` will skip in a split, and refuse if that is all of them."""
+    needed, variety = _classes_needed(metric), targets["variety"][split]
+    skipped = [
+        name for name, found in zip(targets["names"], variety, strict=True) if found < needed
+    ]
+    lack = "both classes" if needed == 2 else "a label"
+    if len(skipped) == len(variety):
+        raise InputError(
+            f"{source}: {metric} isn't defined on the {split} split, where no target has {lack}.\n"
+            "Split the data in another way (--split-by random), or choose another --metric."
+        )
+    if skipped:
+        names = ", ".join(f'"{name}"' for name in skipped)
+        progress.note(f"On the {split} split, {metric} skips targets without {lack}: {names}")

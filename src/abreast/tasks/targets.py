@@ -1,0 +1,166 @@
+"""What a model predicts: binary tasks, one of several classes, or numbers. Any may be missing."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from abreast.data.store import Facts
+from abreast.data.tables import listed
+from abreast.engine.task import Loss
+from abreast.errors import InputError
+
+MOST_CLASSES_INFERRED = 100
+YES = {"true", "t", "yes", "y", "active", "positive", "pos", "toxic"}
+NO = {"false", "f", "no", "n", "inactive", "negative", "neg", "nontoxic", "non-toxic"}
+
+
+@dataclass(frozen=True)
+class Labels:
+    """Labels as they were read."""
+
+    names: list[str]  # of the columns
+    values: NDArray[np.float32]  # [items, columns] numbers or places in `words`; NaN is unknown
+    words: list[list[str] | None]  # for each column, if it holds words
+
+
+def encode(
+    labels: Labels, kind: str | None, splits: Mapping[str, NDArray[np.int64]], source: str
+) -> Facts:
+    """Decide the targets' kind unless it is given, and rewrite `labels.values` for it.
+
+    Binary labels become 0 and 1, and classes their places in the facts' `classes`.
+    """
+    columns = list(zip(labels.values.T, labels.words, strict=True))
+    kind = kind or _inferred([_suggested(*column) for column in columns], labels.names, source)
+    classes = []
+    for name, (values, words) in zip(labels.names, columns, strict=True):
+        if problem := _misfit(kind, values, words, len(columns)):
+            raise InputError(
+                f'{source}: "{name}" can\'t be a {kind} target, because {problem}.\n'
+                "Change --target-kind or --label-column."
+            )
+        classes.append(None if kind == "regression" else _renumber(values, words, kind))
+    return {
+        "kind": kind,
+        "names": labels.names,
+        "classes": classes,
+        "missing": int(np.isnan(labels.values).sum()),
+        **_standardisation(labels.values, splits["train"], kind),
+        # For each split, how many different labels each target has there, counted up to two.
+        "variety": {
+            split: [min(2, len(_distinct(values[ids]))) for values, _ in columns]
+            for split, ids in splits.items()
+        },
+    }
+
+
+def _distinct(values: NDArray[Any]) -> NDArray[Any]:
+    return np.unique(values[~np.isnan(values)])
+
+
+def _suggested(values: NDArray[Any], words: list[str] | None) -> str:
+    distinct = _distinct(values)
+    if words is not None or np.isin(distinct, (0, 1)).all():
+        return "binary" if len(distinct) <= 2 else "multiclass"
+    if -1 <= distinct[0] <= 1 and (distinct == distinct.round()).all():
+        if len(distinct) == 2:
+            return "binary"
+        if 2 < len(distinct) <= MOST_CLASSES_INFERRED and (np.diff(distinct) == 1).all():
+            return "multiclass"
+    return "regression"
+
+
+def _inferred(suggested: list[str], names: list[str], source: str) -> str:
+    if len(suggested) == 1 or set(suggested) == {"binary"}:
+        return suggested[0]
+    if "regression" in suggested and "binary" not in suggested:
+        return "regression"
+    by_kind = {
+        kind: [n for n, s in zip(names, suggested, strict=True) if s == kind] for kind in suggested
+    }
+    found = "; ".join(f"{kind}: {listed(some)}" for kind, some in by_kind.items())
+    raise InputError(
+        f"{source}: these targets can't be learned together ({found}).\nGive --label-column "
+        "binary columns, numeric columns or one column of classes, leaving unknown labels blank, "
+        "or pass --target-kind regression."
+    )
+
+
+def _misfit(kind: str, values: NDArray[Any], words: list[str] | None, columns: int) -> str:
+    distinct = _distinct(values)
+    if kind == "regression":
+        return "" if words is None else "it holds words"
+    if kind == "binary":
+        return f"it has {len(distinct):,} different values" if len(distinct) > 2 else ""
+    if columns > 1:
+        return "there can be only one"
+    return "" if (distinct == distinct.round()).all() else "it holds fractions"
+
+
+def _renumber(values: NDArray[Any], words: list[str] | None, kind: str) -> list[Any]:
+    """Replace each label by its class's place in the list that is returned."""
+    distinct, known = _distinct(values), ~np.isnan(values)
+    classes: list[Any] = [int(v) if v == v.round() else float(v) for v in distinct]
+    if words is not None:
+        classes = [words[place] for place in classes]
+    places = np.arange(len(classes))
+    if kind == "binary" and all(_truth(name) is not None for name in classes):
+        places, classes = np.array([_truth(name) for name in classes], int), [0, 1]
+    values[known] = places[np.searchsorted(distinct, values[known])]
+    return classes
+
+
+def _truth(label: str | float) -> bool | None:
+    word = str(label).casefold()
+    return True if word in YES | {"1"} else False if word in NO | {"0", "-1"} else None
+
+
+def _standardisation(values: NDArray[Any], train: NDArray[np.int64], kind: str) -> Facts:
+    """The training labels' mean and standard deviation for regression; else 0 and 1."""
+    means, deviations = [0.0] * values.shape[1], [1.0] * values.shape[1]
+    for target, column in enumerate(values.T if kind == "regression" else ()):
+        if len(known := column[train][~np.isnan(column[train])].astype(np.float64)):
+            means[target], deviations[target] = float(known.mean()), float(known.std()) or 1.0
+    return {"mean": means, "deviation": deviations}
+
+
+def describe(targets: Facts) -> str:
+    names, classes = targets["names"], targets["classes"]
+    kind = f"{len(names):,} {targets['kind']}"
+    if targets["kind"] == "multiclass":
+        kind += f" of {len(classes[0]):,} classes"
+    text = f"Targets: {kind} ({listed(names)}), with {targets['missing']:,} labels missing"
+    if targets["kind"] == "binary" and any(pair != [0, 1] for pair in classes):
+        text += f"; positive is {listed([str(pair[-1]) for pair in classes])}"
+    return text
+
+
+def output_count(targets: Facts) -> int:
+    return len(targets["classes"][0] if targets["kind"] == "multiclass" else targets["names"])
+
+
+def loss(kind: str, outputs: Tensor, labels: Tensor) -> Loss:
+    """Cross-entropy of logits, or squared error, summed over the known labels [items, targets]."""
+    known, filled = ~labels.isnan(), labels.nan_to_num()
+    if kind == "multiclass":
+        each = functional.cross_entropy(outputs, filled[:, 0].long(), reduction="none")[:, None]
+    elif kind == "binary":
+        each = functional.binary_cross_entropy_with_logits(outputs, filled, reduction="none")
+    else:
+        each = (outputs - filled).square()
+    return Loss(torch.where(known, each, 0).sum(), known.sum())
+
+
+def as_classes_of(
+    labels: NDArray[Any], classes: Sequence[Any], others: Sequence[Any]
+) -> NDArray[Any]:
+    """Places in `classes` as places in `others`, or -1 for a class that `others` lack."""
+    places = {str(name).casefold(): place for place, name in enumerate(others)}
+    table = np.array([places.get(str(name).casefold(), -1) for name in classes])
+    return np.where(np.isnan(labels), np.nan, table[np.nan_to_num(labels).astype(int)])
