@@ -65,7 +65,7 @@ def _product(x: Tensor, weight: Tensor, bias: Tensor | None, groups: int) -> Ten
     if len(x) <= CHUNK:
         return multiplied(x).detach()
     out = buffers.empty(x.dtype, len(x), len(weight))
-    list(over_chunks(lambda rows: out[rows].copy_(multiplied(x[rows])), len(x), CHUNK))
+    over_chunks(lambda rows: out[rows].copy_(multiplied(x[rows])), len(x), CHUNK)
     return out
 
 
