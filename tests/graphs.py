@@ -83,11 +83,11 @@ def node_setup(data, directed=False, **options):
     return Setup(NODES, store, NODES.settle(recipe, store.facts, Progress()), store.facts)
 
 
-def task_and_model(setup):
+def task_and_model(setup, noise=0.1):
     """The task, and a model none of whose parameters is zero."""
     task = setup.open(World())
     torch.manual_seed(0)
     model = task.build_model().double()
     for parameter in model.parameters():
-        parameter.data += 0.1 * torch.randn_like(parameter)
+        parameter.data += noise * torch.randn_like(parameter)
     return task, model

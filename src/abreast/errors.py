@@ -9,6 +9,10 @@ class RunError(RuntimeError):
     """A job that started and could not finish."""
 
 
+def counted(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{'s' * (count != 1)}"
+
+
 def more_like_it(total: int) -> str:
     """The aside that follows the first of `total` problems of one kind."""
     return f" ({total - 1:,} more like it)" if total > 1 else ""

@@ -12,6 +12,17 @@ import platformdirs
 
 from abreast.errors import InputError
 
+AnyPath = str | os.PathLike[str]
+
+
+def as_path(given: AnyPath) -> Path:
+    """A path from the API's caller, where no shell has expanded `~`."""
+    if not isinstance(given, str | os.PathLike):
+        raise InputError(
+            f"Expected a path, not a {type(given).__name__}.\nSave data to files first."
+        )
+    return Path(given).expanduser()
+
 
 def cache_folder(name: str) -> Path:
     """A folder under `ABREAST_CACHE`, or else under the user's cache folder."""

@@ -94,6 +94,8 @@ def _read_config(path: Path, known: Mapping[str, Field[Any]]) -> dict[str, Any]:
         try:
             if isinstance(value, dict):
                 raise InputError(f"options don't go in sections.\nRemove the [{key}] line.")
+            if name in ("out", "config", "quiet"):
+                raise InputError(f"{key} can't be set in a file.\nPass {flag(name)} instead.")
             if name not in known:
                 raise InputError(_unknown(key, known))
             if name in given:
@@ -148,7 +150,12 @@ def _converted(kind: Any, value: Any) -> Any:
         return float(value)
     if kind is str and (isinstance(value, str | os.PathLike) or is_number):
         return str(value)
-    wanted = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+    wanted = {
+        bool: "true or false",
+        int: "a whole number",
+        float: "a number",
+        str: "a string or a number",
+    }
     raise ValueError(wanted[kind])
 
 

@@ -7,7 +7,7 @@ from pyarrow import parquet
 
 import abreast
 from abreast import InputError
-from tests.graphs import awkward_graph, save_npz
+from tests.graphs import awkward_graph, save_npz, save_ogb
 
 GRAPH = awkward_graph()
 GRAPH["y"] = GRAPH["y"] * 10 + 5  # classes needn't be consecutive
@@ -60,11 +60,12 @@ def test_train_never_overwrites_a_run(run, data):
     assert {path: path.read_bytes() for path in run.path.iterdir()} == before
 
 
-def test_changed_data_is_used_only_when_named(run, data, tmp_path):
+def test_changed_data_is_used_only_when_named(run, data, tmp_path, capsys):
     save_npz(tmp_path, awkward_graph(seed=1))
     with pytest.raises(InputError, match=r"graph\.npz: has changed since"):
         run.evaluate()
-    assert run.evaluate(data)["score"] == 0  # none of its classes is one of the model's
+    assert run.evaluate(data)["score"] == 0
+    assert 'wasn\'t trained on "0", "1", "2", "3"' in capsys.readouterr().err
 
 
 def test_moved_data_is_found_in_the_cache_or_can_be_named(run, data, tmp_path, monkeypatch):
@@ -91,3 +92,31 @@ def test_damaged_weights_are_named(run):
     (run.path / "model.safetensors").write_bytes(b"half")
     with pytest.raises(InputError, match=r"model\.safetensors: can't be read"):
         run.evaluate()
+
+
+def test_a_model_that_diverged_gets_no_score(data, tmp_path):
+    with pytest.raises(abreast.RunError, match="outputs aren't finite"):
+        abreast.train("nodes", data, out=tmp_path / "run", lr=1e30, epochs=1)
+
+
+def test_running_out_of_memory_is_explained_and_leaves_the_folder_free(data, tmp_path):
+    with pytest.raises(abreast.RunError, match="Out of memory on cpu"):
+        abreast.train("nodes", data, out=tmp_path / "run", hidden=10**15)
+    assert not list((tmp_path / "run").iterdir())
+
+
+def test_predictions_never_replace_the_data(tmp_path):
+    root = save_ogb(tmp_path / "ogb", GRAPH)
+    (root / "raw/num-node-list.csv.gz").unlink()
+    (root / "raw/num-node-list.csv").write_text("120")
+    run = abreast.train("nodes", root, out=tmp_path / "run", max_steps=1)
+    with pytest.raises(InputError, match="would be lost"):
+        run.predict(out=root / "raw/num-node-list.csv")
+    assert run.predict(out=root / "predictions.csv").exists()
+
+
+def test_paths_may_start_with_a_tilde_and_must_be_paths(data, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert abreast.train("nodes", "~/graph.npz", out="~/run", max_steps=1).path == tmp_path / "run"
+    with pytest.raises(InputError, match="Expected a path, not a dict"):
+        abreast.train("nodes", GRAPH, out="~/other")

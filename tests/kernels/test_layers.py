@@ -122,3 +122,42 @@ def test_a_buffer_is_reused_only_after_its_last_view_is_gone():
     assert second.data_ptr() != address
     del view
     assert buffers.empty(torch.float32, 2010, 1000).data_ptr() == address
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("width", [1, 7, 300])
+@pytest.mark.parametrize("counts", [[], [0], [3, 0, 0, 200, 1, 12]], ids=["none", "lone", "hub"])
+def test_message_passing_and_pooling_equal_the_reference(dtype, width, counts):
+    def trained(*shape):
+        return torch.randn(shape, dtype=dtype, requires_grad=True)
+
+    offsets, sources = edges(counts, max(1, len(counts)))
+    kinds, x = torch.randint(5, sources.shape), trained(len(counts), width)
+    assert_equals_reference(
+        "pass_messages", x, trained(1), trained(6, width), offsets, sources, kinds
+    )
+    assert_equals_reference("pool", trained(len(sources), width), offsets)
+    assert_equals_reference("add_to_runs", trained(len(sources), width), x, offsets)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("relu", [False, True])
+@pytest.mark.parametrize("rows", [0, 1, 90])
+def test_the_passes_of_batch_norm_equal_the_reference(dtype, relu, rows):
+    x, gradient = torch.randn(2, rows, 37, dtype=dtype)
+    (mean, scale, bias), fit = torch.randn(3, 37, dtype=dtype), torch.randn(2, 37, dtype=dtype)
+    activation = Activation(torch.randint(2**40, (rows,)), relu, 0.3, key=9)
+    results = []
+    for backend in (cpu, reference):
+        out = backend.normalize(x, mean, scale, bias, activation)
+        g, sums = backend.normalize_sums(gradient, out, x, mean, activation)
+        to_x = backend.normalize_gradient(g, x, mean, scale, fit)
+        results.append([backend.moments(x), out, sums, to_x])
+    tolerance = 1e-12 if dtype == torch.float64 else 2e-5
+    torch.testing.assert_close(*results, rtol=tolerance, atol=tolerance)
+
+
+def test_kernels_share_their_work_without_openmp_too(monkeypatch):
+    monkeypatch.setattr("abreast.kernels.cpu.threads._openmp", lambda: None)
+    x = torch.randn(50, 9, requires_grad=True)
+    assert_equals_reference("aggregate", x, *edges([4, 30, 2], 50), torch.rand(36))

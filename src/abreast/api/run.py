@@ -1,6 +1,5 @@
 """Using a run: scores, predictions, and the check that devices agree."""
 
-import os
 from contextlib import ExitStack
 from dataclasses import asdict, replace
 from functools import partial
@@ -17,12 +16,11 @@ from abreast.engine.launch import launch
 from abreast.engine.matching import Comparison, compare
 from abreast.engine.recipe import Runtime
 from abreast.errors import InputError
+from abreast.files import AnyPath, as_path
 from abreast.options import collect
 from abreast.progress import Progress, showing_progress
 from abreast.tasks import jobs
 from abreast.tasks.preparing import cached_folder, inputs_for, store_for
-
-AnyPath = str | os.PathLike[str]
 
 STEPS_VERIFIED = 5
 
@@ -34,7 +32,7 @@ class Run:
     """
 
     def __init__(self, path: AnyPath) -> None:
-        self.path = Path(path)
+        self.path = as_path(path)
         self._folder = RunFolder(self.path.absolute())
         self.config = RunFolder(self.path).config()
         self._kind = kind_named(self.config["task"])
@@ -68,23 +66,24 @@ class Run:
         changes = {} if eval is None else {"eval": eval, "patience": None}
         with showing_progress(quiet) as progress:
             setup = self._setup(self._store(data, progress), **changes)
-            self._kind.check_scorable(setup.store, setup.recipe, split, progress)
+            self._kind.check_scorable(setup.store, setup.recipe, setup.trained_on, split, progress)
             return launch(partial(jobs.evaluate, setup, self._folder, split), devices, progress)
 
     def predict(
         self, data: AnyPath | None = None, *, out: AnyPath, quiet: bool = False, **options: Any
     ) -> Path:
         """Write the best model's predictions to a CSV or Parquet file, one row for each input."""
-        given, out = collect([Runtime, self._kind.input_options], options), Path(out)
+        given, out = collect([Runtime, self._kind.input_options], options), as_path(out)
         devices = choose_devices(Runtime.take_from(given))
         columns = {name: given[name] for name in given.keys() & asdict(self._kind.input_options())}
         self._folder.finished(WEIGHTS)
-        check_destination(out, [Path(self.config["data"]["location"]), Path(data or ".")])
+        trained_on = Path(self.config["data"]["location"])
+        source = trained_on if data is None else as_path(data)
+        check_destination(out, self._files_of(trained_on) + self._files_of(source))
         with showing_progress(quiet) as progress, ExitStack() as stack:
             if data is None and not columns:
                 store = self._own_store(progress)
             else:
-                source = Path(data or self.config["data"]["location"])
                 reading = self._reading_for(source) | columns
                 store = stack.enter_context(inputs_for(self._kind, source, reading, progress))
             launch(partial(jobs.predict, self._setup(store), self._folder, out), devices, progress)
@@ -122,6 +121,12 @@ class Run:
         recipe = kind.recipe.take_from(self.config["recipe"] | changes)
         return jobs.Setup(kind, store, kind.settle(recipe, trained_on, Progress()), trained_on)
 
+    def _files_of(self, data: Path) -> list[Path]:
+        try:
+            return self._kind.source_files(data)
+        except InputError:  # if that matters, reading the data will say so
+            return []
+
     def _reading_for(self, data: Path) -> dict[str, Any]:
         recorded = self.config["data"]
         if Store.is_at(data):
@@ -131,7 +136,7 @@ class Run:
     def _store(self, data: AnyPath | None, progress: Progress) -> Store:
         if data is None:
             return self._own_store(progress)
-        store = store_for(self._kind, Path(data), self._reading_for(Path(data)), progress)
+        store = store_for(self._kind, as_path(data), self._reading_for(as_path(data)), progress)
         for line in self._kind.describe(store.facts):
             progress.note(line)
         return store
@@ -149,9 +154,10 @@ class Run:
             )
         store = store_for(self._kind, data, recorded["reading"], progress)
         if store.fingerprint != recorded["fingerprint"]:
+            problem = "has changed" if location.exists() else "has changed and gone"
             raise InputError(
-                f"{location}: has changed since {self.path} was trained on it.\n"
-                "To use it as it is now, name it after the run."
+                f"{location}: {problem} since {self.path} was trained on it.\n"
+                "To use data as it is now, name it after the run."
             )
         return store
 

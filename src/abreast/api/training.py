@@ -1,7 +1,6 @@
 """Preparing data and training on it."""
 
 import itertools
-import os
 import platform
 from dataclasses import asdict, replace
 from functools import partial
@@ -15,19 +14,19 @@ from abreast import files
 from abreast.api.kinds import kind_named
 from abreast.api.run import Run
 from abreast.data.store import Store
-from abreast.engine.devices import choose_devices
+from abreast.engine.devices import Devices, choose_devices
 from abreast.engine.folder import RunFolder
 from abreast.engine.launch import launch
 from abreast.engine.plan import Plan
 from abreast.engine.recipe import TrainingRuntime
+from abreast.errors import counted
+from abreast.files import AnyPath, as_path
 from abreast.options import collect
-from abreast.progress import showing_progress
+from abreast.progress import Progress, showing_progress
 from abreast.tasks import jobs
 from abreast.tasks.nodes.synthetic import synthetic_graph
 from abreast.tasks.preparing import prepare_at, store_for
 from abreast.version import __version__
-
-AnyPath = str | os.PathLike[str]
 
 DEMO_GRAPH = {"nodes": 20_000, "edges": 100_000, "features": 32, "classes": 8}
 DEMO_RECIPE: dict[str, Any] = {"layers": 2, "hidden": 64, "lr": 0.01, "epochs": 10}
@@ -38,7 +37,7 @@ def prepare(task: str, data: AnyPath, *, out: AnyPath, quiet: bool = False, **op
     kind = kind_named(task)
     reading = kind.reading.take_from(collect([kind.reading], options))
     with showing_progress(quiet) as progress:
-        store = prepare_at(kind, Path(data), reading, Path(out), progress)
+        store = prepare_at(kind, as_path(data), reading, as_path(out), progress)
     return store.folder
 
 
@@ -62,28 +61,40 @@ def train(
     `options` override those in the TOML file `config`. Raises `InputError` before training for
     data or options that can't be used, and `RunError` if training fails.
     """
-    kind, run = kind_named(task), RunFolder(Path(out))
+    kind, data, run = kind_named(task), as_path(data), RunFolder(as_path(out))
     groups = kind.recipe, kind.reading, TrainingRuntime
-    given = collect(groups, options, None if config is None else Path(config))
+    given = collect(groups, options, None if config is None else as_path(config))
     recipe, runtime = kind.recipe.take_from(given), TrainingRuntime.take_from(given)
     devices = choose_devices(runtime)
     run.check_vacant()
     with showing_progress(quiet) as progress:
-        store = store_for(kind, Path(data), given, progress)
+        store = store_for(kind, data, given, progress)
         for line in kind.describe(store.facts):
             progress.note(line)
         recipe = kind.settle(recipe, store.facts, progress)
         for split in ("valid", "test") if recipe.eval != "none" else ():
-            kind.check_scorable(store, recipe, split, progress)
+            kind.check_scorable(store, recipe, store.facts, split, progress)
         plan = Plan(recipe, store.facts["splits"]["train"]["size"])
         setup = jobs.Setup(kind, store, replace(recipe, epochs=plan.epochs), store.facts)
-        run.create(_config(setup, Path(data)))
-        progress.note(
-            f"Training for {plan.epochs:,} epochs ({plan.total_steps:,} steps) on {devices}"
-        )
-        summary = launch(partial(jobs.train, setup, run, runtime.max_steps), devices, progress)
+        _announce(plan, runtime.max_steps, devices, progress)
+        run.create(_config(setup, data))
+        try:
+            summary = launch(partial(jobs.train, setup, run, runtime.max_steps), devices, progress)
+        except BaseException:
+            if not run.clear_if_unstarted():
+                progress.note(f"Stopped. {run.path} has the logs, and any best model so far")
+            raise
     run.write_summary({"task": kind.name, **summary})
     return Run(out)
+
+
+def _announce(plan: Plan, max_steps: int | None, devices: Devices, progress: Progress) -> None:
+    length = f"{counted(plan.epochs, 'epoch')} ({counted(plan.total_steps, 'step')})"
+    if (last := plan.last_step(max_steps)) < plan.total_steps:
+        length = f"the first {counted(last, 'step')} of {length}"
+    progress.note(f"Training for {length} on {devices}")
+    if plan.recipe.warmup_steps > plan.total_steps:
+        progress.note("--warmup-steps is longer than the run, so the rate never reaches --lr")
 
 
 def _config(setup: jobs.Setup, data: Path) -> dict[str, Any]:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from abreast.api import Run
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-train_app = typer.Typer(no_args_is_help=True, help="Train a model.")
+train_app = typer.Typer(no_args_is_help=True, help="Train a model. Name the task, then the data.")
 prepare_app = typer.Typer(no_args_is_help=True, help="Convert data into a store ahead of training.")
 app.add_typer(train_app, name="train")
 app.add_typer(prepare_app, name="prepare")

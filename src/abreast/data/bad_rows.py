@@ -19,7 +19,7 @@ class BadRows:
     def __len__(self) -> int:
         return len(self._reasons)
 
-    def add(self, row: int, reason: str) -> None:
+    def add(self, row: int | np.integer, reason: str) -> None:
         """Rows are counted from 0. Each keeps its first reason."""
         self._reasons.setdefault(int(row), reason)
 

@@ -17,7 +17,9 @@ from abreast.errors import InputError
 def check_destination(path: Path, inputs: Iterable[Path]) -> None:
     """Refuse, before any work is done, a name that `write_table` can't or mustn't write."""
     if any(path.resolve() == source.resolve() for source in inputs):
-        raise InputError(f"{path}: is the data itself, which would be lost.\nChoose another --out.")
+        raise InputError(
+            f"{path}: is a file of the data, which would be lost.\nChoose another --out."
+        )
     if path.suffix.lower() not in (".csv", ".parquet") or path.is_dir():
         raise InputError(f"{path}: can't write a table here.\nName a .csv or .parquet file.")
     files.make_folder(path.parent)

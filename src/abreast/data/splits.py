@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from abreast.data.arrays import Rows, not_whole_below, shown
+from abreast.data.arrays import ArrayRows, Rows, not_whole_below, shown
 from abreast.data.store import Store
 from abreast.errors import InputError, more_like_it
 
@@ -25,7 +25,8 @@ def read_splits(sources: Mapping[str, Rows], labelled: NDArray[np.bool_], item: 
         if not labelled[ids].any():
             problem = f"has no {item} with a label" if len(ids) else "is empty"
             raise InputError(
-                f"{rows.name}: the {split} split {problem}.\nGive it at least one labelled {item}."
+                f"{rows.name}: the {split} split {problem}.\nGive it at least one labelled {item}. "
+                "Unlabelled ones get predictions without being in any split."
             )
         for other, other_ids in splits.items():
             shared = np.intersect1d(ids, other_ids, assume_unique=True)
@@ -55,9 +56,10 @@ def _indices(rows: Rows, count: int, item: str) -> NDArray[np.int64]:
     ids: NDArray[Any] = values.astype(np.int64)
     repeats = np.setdiff1d(np.arange(len(ids)), np.unique(ids, return_index=True)[1])
     if len(repeats):
+        hint = "a mask must be of type bool" if isinstance(rows, ArrayRows) else "with no header"
         raise InputError(
             f"{rows.place(repeats[0])}: {item} {ids[repeats[0]]} is listed again"
-            f"{more_like_it(len(repeats))}.\nList each once; a mask must be of type bool."
+            f"{more_like_it(len(repeats))}.\nList each once ({hint})."
         )
     return ids
 

@@ -125,7 +125,7 @@ class TextTable(Table):
 
 
 def _find_header(lines: list[str], expected: str) -> tuple[int, str]:
-    """The header's index and delimiter: the first line to name `expected`, else the first of all."""
+    """The index and delimiter of the first line to name `expected`, else of the first of all."""
     # Prose in a title or a comment might name it too, so those readings are tried last.
     plain = [i for i, line in enumerate(lines) if line.strip() and not line.startswith("#")]
     for indices, delimiters in (plain, DELIMITERS), (range(len(lines)), DELIMITERS), (plain, " "):

@@ -15,7 +15,7 @@ SPREADSHEET_MAGICS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
 def text_lines(path: Path) -> Iterator[str]:
-    """Each line with its end as "\\n". Text is UTF-8, UTF-16 or, where it can't be, Windows-1252."""
+    """Each line, ending in a line feed. Text is UTF-8, UTF-16 or, failing those, Windows-1252."""
     try:
         with path.open("rb") as file:
             content: Any = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == GZIP_MAGIC else file

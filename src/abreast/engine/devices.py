@@ -13,7 +13,7 @@ import joblib
 import torch
 
 from abreast.engine.recipe import Runtime
-from abreast.errors import InputError
+from abreast.errors import InputError, RunError, counted
 from abreast.kernels.cpu import buffers
 
 # glibc's mallopt parameters, and their defaults
@@ -30,7 +30,7 @@ class Devices:
         return len(self.each)
 
     def __str__(self) -> str:
-        threads = f"{self.threads} thread{'s' * (self.threads > 1)}"
+        threads = counted(self.threads, "thread")
         if self.each[0].type == "cuda":
             return f"{', '.join(map(str, self.each))} with {threads} each"
         return f"{len(self)} CPU process{'es' * (len(self) > 1)} of {threads}"
@@ -76,6 +76,14 @@ def working_on(device: torch.device, threads: int) -> Iterator[None]:
     try:
         with torch.cuda.device(device if device.type == "cuda" else -1), _reusing_memory():
             yield
+    except (MemoryError, RuntimeError) as error:
+        is_memory = isinstance(error, MemoryError | torch.OutOfMemoryError)
+        if not is_memory and "can't allocate memory" not in str(error):
+            raise
+        raise RunError(
+            f"Out of memory on {device}.\n"
+            "Raise --micro-batches, lower --batch-size, or choose a smaller model."
+        ) from error
     finally:
         buffers.release()
         torch.set_num_threads(threads_before)

@@ -35,6 +35,14 @@ class RunFolder:
         (self.path / EPOCHS).touch()
         files.write_json(self.path / CONFIG, {"format_version": FORMAT_VERSION, **config})
 
+    def clear_if_unstarted(self) -> bool:
+        """Empty the folder if no step was taken, so that the same command can be tried again."""
+        if (self.path / STEPS).stat().st_size:
+            return False
+        for name in (CONFIG, EPOCHS, STEPS):
+            (self.path / name).unlink()
+        return True
+
     def _taken(self) -> InputError:
         return InputError(
             f"{self.path}: already exists, and train never overwrites.\n"

@@ -50,7 +50,9 @@ class Recipe(Options):
                 "schedule.\nLeave them out, or pass --schedule step."
             )
         if self.patience and self.eval == "none":
-            raise InputError("--patience needs validation scores.\nLeave out it or --eval none.")
+            raise InputError(
+                "--patience needs validation scores.\nRemove either it or --eval none."
+            )
 
 
 @dataclass(frozen=True)
@@ -64,5 +66,5 @@ class Runtime(Options):
 @dataclass(frozen=True)
 class TrainingRuntime(Runtime):
     max_steps: int | None = option(
-        None, "Pause after this step. The schedule still follows --epochs.", at_least=1
+        None, "Stop after this step. The schedule still follows --epochs.", at_least=1
     )

@@ -40,7 +40,7 @@ class Kind:
     # The task for a store, a recipe, the facts of the training data, and a device.
     open: Callable[[Store, Any, Facts, torch.device], PredictingTask]
     # Say what the recipe's metric must leave out of a split; refuse if that is everything.
-    check_scorable: Callable[[Store, Any, str, Progress], None] = lambda *_: None
+    check_scorable: Callable[[Store, Any, Facts, str, Progress], None]
     # The options for reading other data as the training data was, given its options and facts.
     reading_like: Callable[[dict[str, Any], Facts, Path], dict[str, Any]] = lambda same, *_: same
     # Like `convert`, where prediction needs less than training does; and its reading options.

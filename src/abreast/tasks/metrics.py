@@ -1,11 +1,14 @@
 """Scores over all rows at once, as OGB computes them: for each target, then the plain mean."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import Tensor
 
 from abreast.data.store import Facts
+from abreast.data.tables import listed
 from abreast.engine.task import Metric
 from abreast.errors import InputError, RunError
 from abreast.progress import Progress
@@ -21,6 +24,20 @@ def metric_named(name: str) -> Metric:
     return Metric(name, higher_is_better=name not in METRICS["regression"])
 
 
+def finite(outputs: Tensor) -> Tensor:
+    """A model's outputs. Those of one that has diverged must become no score and no prediction."""
+    if not outputs.isfinite().all():
+        raise RunError("The model's outputs aren't finite.\nTrain with a lower --lr.")
+    return outputs
+
+
+def note_unseen(classes: Sequence[Any], trained: Sequence[Any], progress: Progress) -> None:
+    """Name the classes of other data that a model can't predict."""
+    known = {str(name).casefold() for name in trained}
+    if unseen := [str(name) for name in classes if str(name).casefold() not in known]:
+        progress.note(f"The model wasn't trained on {listed(unseen)}: these count as wrong")
+
+
 def _classes_needed(metric: str) -> int:
     return 2 if metric in ("rocauc", "ap") else 1
 
@@ -30,8 +47,6 @@ def score(metric: str, outputs: NDArray[Any], labels: NDArray[Any]) -> float:
 
     Unknown labels are left out, and so are targets for which the metric isn't defined.
     """
-    if not np.isfinite(outputs).all():
-        raise RunError("The model's outputs aren't finite.\nTrain with a lower --lr.")
     if metric == "accuracy":
         has_classes = outputs.shape != labels.shape
         outputs = outputs.argmax(1, keepdims=True) if has_classes else outputs > 0

@@ -28,6 +28,11 @@ class Labels:
     values: NDArray[np.float32]  # [items, columns] numbers or places in `words`; NaN is unknown
     words: list[list[str] | None]  # for each column, if it holds words
 
+    @property
+    def any_known(self) -> NDArray[np.bool_]:
+        """[items] which have at least one label."""
+        return np.asarray(~np.isnan(self.values).all(1))
+
 
 def encode(
     labels: Labels, kind: str | None, splits: Mapping[str, NDArray[np.int64]], source: str

@@ -56,6 +56,7 @@ def test_other_usual_forms_of_the_arrays_give_the_same_store(tmp_path):
         "x": np.asfortranarray(graph["x"].astype(">f8")),
         "y": np.nan_to_num(graph["y"], nan=-1).astype(np.int8)[:, None],
         "edge_index": graph["edge_index"].T.astype(np.uint16),
+        "test_idx": graph["test_idx"][None],
         "valid_idx": np.isin(np.arange(120), graph["valid_idx"]),
     }
     stores = [node_store(save_npz(tmp_path, g, name)) for name, g in [("a", graph), ("b", other)]]

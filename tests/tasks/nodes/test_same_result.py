@@ -6,13 +6,12 @@ from functools import partial
 import pytest
 import torch
 
-from abreast.engine.folder import RunFolder
 from abreast.engine.matching import compare, trace
 from abreast.engine.task import Loss
 from abreast.engine.trainer import Trainer
 from abreast.tasks import jobs
 from tests.graphs import awkward_graph, node_setup, save_npz
-from tests.ranks import assert_match, lines, run_all
+from tests.ranks import assert_match, assert_same_run, train_all
 
 RECIPE = {"batch_size": 25, "fanout": "3,2,4", "dropout": 0.5, "lr": 0.01, "epochs": 4}
 CASES = {
@@ -28,6 +27,8 @@ CASES = {
         )
         for model in ("sage", "gcn", "gat")
     },
+    "2 micro-batches": ({}, {"micro_batches": 2}),
+    "4 micro-batches": ({}, {"micro_batches": 4}),
     "300 steps": ({}, {"epochs": 100}),
 }
 
@@ -50,35 +51,27 @@ def results(tmp_path_factory):
     root, setups = tmp_path_factory.mktemp("same"), {}
     for index, (name, (graph, options)) in enumerate(CASES.items()):
         setups[name] = node_setup(save_npz(root, awkward_graph(**graph), index), **RECIPE | options)
-    found = {}
-    for count in (1, 2, 3):
-        work = {"wrong": partial(mean_of_means, setups["sage"])}
-        for name, setup in setups.items():
-            run = RunFolder(root / str(count) / name)
-            run.create({})
-            work[name, "trace"] = partial(jobs.trace, setup, 10)
-            work[name, "summary"] = partial(jobs.train, setup, run, None)
-        single = replace(setups["gat"], recipe=replace(setups["gat"].recipe, precision="fp32"))
-        work |= {("repeat", again): partial(jobs.trace, single, 10) for again in (0, 1)}
-        found[count] = run_all(work, count) | {"folder": root / str(count)}
-    return found
+    single = replace(setups["gat"], recipe=replace(setups["gat"].recipe, precision="fp32"))
+    extra = {("repeat", again): partial(jobs.trace, single, 10) for again in (0, 1)}
+    extra["wrong"] = partial(mean_of_means, setups["sage"])
+    return {count: train_all(setups, count, root, extra) for count in (1, 2, 3)}
 
 
 @pytest.mark.parametrize("count", [2, 3])
 @pytest.mark.parametrize("name", CASES)
 def test_several_processes_match_one_and_give_its_scores(results, name, count):
-    one, several = results[1], results[count]
-    assert_match(one[name, "trace"], several[name, "trace"])
-    assert several[name, "summary"] == one[name, "summary"] | {"devices": count}
-    for log, field in [("steps", "loss"), ("epochs", "valid")]:
-        ours, expected = (lines(r["folder"] / name / f"{log}.jsonl") for r in (several, one))
-        expected = pytest.approx([line[field] for line in expected], rel=1e-8, abs=1e-8)
-        assert [line[field] for line in ours] == expected
+    assert_same_run(results[1][name], results[count][name])
+
+
+@pytest.mark.parametrize("count", [1, 2, 3])
+@pytest.mark.parametrize("name", ["2 micro-batches", "4 micro-batches"])
+def test_micro_batches_change_nothing_without_batch_norm(results, name, count):
+    assert_same_run(results[1]["sage"], results[count][name])
 
 
 @pytest.mark.parametrize("count", [2, 3])
 def test_a_mean_of_each_ranks_mean_does_not_match(results, count):
-    one = results[1]["sage", "trace"]
+    one = results[1]["sage"].trace
     assert_match(one, results[1]["wrong"])
     with pytest.raises(AssertionError):
         assert_match(one, results[count]["wrong"])

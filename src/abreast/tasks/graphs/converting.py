@@ -46,7 +46,7 @@ def convert(data: Path, reading: GraphReading, store: StoreWriter, progress: Pro
     store.write("labels", np.float32, (labels.values[i : i + LABELS_PER_CHUNK] for i in starts))
     for split, ids in splits.items():
         store.write(split, np.int64, [ids])
-    return facts | {"splits": count_splits(splits, ~np.isnan(labels.values).all(1))}
+    return facts | {"splits": count_splits(splits, labels.any_known)}
 
 
 def convert_inputs(

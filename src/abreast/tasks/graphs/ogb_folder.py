@@ -106,7 +106,7 @@ def _categories(rows: Rows, sizes: tuple[int, ...]) -> Iterator[NDArray[Any]]:
             row, column = np.argwhere(bad)[0]
             raise InputError(
                 f"{rows.cell(done + row, column)}: {shown(chunk[row, column])} is not one of OGB's "
-                f"molecular features.\nThis column takes whole numbers from 0 to {sizes[column] - 1}."
+                f"molecular features.\nUse whole numbers from 0 to {sizes[column] - 1}."
             )
         done += len(chunk)
         yield chunk.astype(np.uint8)
@@ -158,8 +158,8 @@ def read_labels(root: Path, graphs: int, wanted: tuple[str, ...] | None) -> tupl
         names, values = [names[column] for column in columns], values[:, columns]
     files = ogb.split_files(root)
     sources = {split: ogb.CsvRows(files[split]) for split in SPLITS}
-    splits = read_splits(sources, ~np.isnan(values).all(1), "graph")
-    return Labels(names, values, [None] * len(names)), splits
+    labels = Labels(names, values, [None] * len(names))
+    return labels, read_splits(sources, labels.any_known, "graph")
 
 
 def _target_names(root: Path, count: int) -> list[str]:

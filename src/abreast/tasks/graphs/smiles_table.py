@@ -84,6 +84,12 @@ def read_for_training(
     split = source.optional(reading.split_column, "split", "--split-column")
     method = reading.split_by or ("scaffold" if split is None else "column")
     taken = {column for column in (source.smiles, source.ids, split) if column is not None}
+    for name in reading.label_column or ():
+        if table.find(name) in taken:
+            raise InputError(
+                f'{path}: "{name}" can\'t be a label, because it holds the SMILES, ids or splits.\n'
+                "Name another --label-column."
+            )
     labels, unused = read_labels(table, reading.label_column, taken, bad)
     written = source.write(store, method == "scaffold", progress)
     assignment = np.full(source.rows, splitting.NONE, np.int8)
@@ -110,7 +116,7 @@ def read_for_training(
 
 
 def _check_filled(splits: Splits, labels: Labels, method: str, path: Path) -> None:
-    labelled = ~np.isnan(labels.values).all(1)
+    labelled = labels.any_known
     fixes = {
         "column": "Mark some rows as train, as valid and as test, or pass --split-by scaffold.",
         "scaffold": "There may be too few scaffolds: pass --split-by random.",

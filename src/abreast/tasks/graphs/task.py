@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from abreast.data.splits import split_ids
 from abreast.data.store import Facts, Store
-from abreast.data.tables import plain_name
+from abreast.data.tables import open_table, plain_name
 from abreast.engine.sharing import Sharing
 from abreast.engine.task import Loss
 from abreast.engine.trainer import dtype_of
@@ -81,7 +81,7 @@ class GraphTask:
         outputs = sharing.map_rows(
             lambda some: model(sharing.to_device(self.graphs.batch(some, key=0))), ids, chunk
         )
-        return outputs.numpy() * self.deviation + self.mean
+        return metrics.finite(outputs).numpy() * self.deviation + self.mean
 
     def predict(self, model: nn.Module, sharing: Sharing) -> Iterator[pa.Table]:
         # A target can't have the name of a fixed column.
@@ -117,15 +117,26 @@ def settle(recipe: GraphRecipe, facts: Facts, progress: Progress) -> GraphRecipe
     return replace(recipe, metric=metric)  # type: ignore[arg-type]
 
 
-def check_scorable(store: Store, recipe: GraphRecipe, split: str, progress: Progress) -> None:
+def check_scorable(
+    store: Store, recipe: GraphRecipe, trained_on: Facts, split: str, progress: Progress
+) -> None:
     assert recipe.metric
-    source = store.source["location"]
-    metrics.check_scorable(recipe.metric, store.facts["targets"], split, source, progress)
+    found = store.facts["targets"]
+    metrics.check_scorable(recipe.metric, found, split, store.source["location"], progress)
+    if found["kind"] == "multiclass":
+        metrics.note_unseen(found["classes"][0], trained_on["targets"]["classes"][0], progress)
 
 
 def reading_like(trained: dict[str, Any], trained_on: Facts, data: Path) -> dict[str, Any]:
     """How to read other data for the same targets. A table and a folder share few options."""
-    dropped = ("directed",) if data.is_file() else (*converting.OPTIONS_OF_TABLES, "split_seed")
+    dropped = [*converting.OPTIONS_OF_TABLES, "split_seed"]
+    if data.is_file():
+        # A column that was named for training is used only if this table has it too.
+        named = {name: trained[name] for name in ("smiles_column", "id_column", "split_column")}
+        lacking = [
+            name for name, it in named.items() if it and open_table(data, it).find(it) is None
+        ]
+        dropped = ["directed", *lacking]
     same_targets = {
         "label_column": trained_on["targets"]["names"],
         "target_kind": trained_on["targets"]["kind"],

@@ -47,9 +47,12 @@ def describe(facts: Facts) -> list[str]:
     edges = f"Edges: {facts['edges']:,} {kind} ({facts['self_loops']:,} self-loops"
     if merged := facts["edges_read"] - facts["edges"]:
         edges += f"; {merged:,} repeated or reversed ones merged"
+    classes = f"{len(facts['classes']):,} classes"
+    if facts["classes"][-1] >= len(facts["classes"]):  # a stray one may be meant as "no label"
+        classes += f" (numbered from {facts['classes'][0]} to {facts['classes'][-1]})"
     return [
         f"Nodes: {facts['nodes']:,} ({facts['isolated']:,} isolated, {facts['unlabelled']:,} "
-        f"unlabelled), with {facts['features']:,} features and {len(facts['classes']):,} classes",
+        f"unlabelled), with {facts['features']:,} features and {classes}",
         edges + ")",
         describe_splits(facts["splits"], facts["nodes"]),
     ]
@@ -72,9 +75,12 @@ def _check_count(source: NodeSource, what: str, found: int, found_in: Rows) -> N
 
 
 def _read_labels(rows: Rows, nodes: int) -> NDArray[np.int64]:
-    table = ogb.read_labels(rows, nodes, "nodes with features", np.float64)
+    table = ogb.read_labels(rows, nodes, "nodes with features (one a row)", np.float64)
     if rows.width != 1:
-        raise InputError(f"{rows.name}: has {rows.width} columns.\nGive one class for each node.")
+        raise InputError(
+            f"{rows.name}: has {rows.width} columns.\n"
+            "Give one class for each node; of one-hot rows, take the argmax."
+        )
     values = table[:, 0]
     unknown = np.isnan(values) | (values == UNLABELLED)
     if len(bad := np.flatnonzero(not_whole_below(values, 2**53) & ~unknown)):
@@ -83,5 +89,8 @@ def _read_labels(rows: Rows, nodes: int) -> NDArray[np.int64]:
             f"{more_like_it(len(bad))}.\nUse whole numbers from 0, and NaN or -1 for no label."
         )
     if len(np.unique(values[~unknown])) < 2:
-        raise InputError(f"{rows.name}: has fewer than two classes.\nLabel nodes of at least two.")
+        raise InputError(
+            f"{rows.name}: has fewer than two classes.\n"
+            "Label nodes of at least two, numbered from 0: -1 means no label."
+        )
     return np.where(unknown, UNLABELLED, values).astype(np.int64)

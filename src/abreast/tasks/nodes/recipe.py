@@ -37,7 +37,7 @@ class NodeRecipe(Recipe):
         if self.fanout is None or self.fanout == (ALL_NEIGHBORS,):
             self._set("fanout", (self.fanout or (DEFAULT_FANOUT,)) * self.layers)
         given = f"--fanout {','.join(map(str, self.hops))}"
-        if any(count < 1 and count != ALL_NEIGHBORS for count in self.hops):
+        if any(not 1 <= count < 2**31 and count != ALL_NEIGHBORS for count in self.hops):
             raise InputError(f"{given}: each must be at least 1, or -1 for all neighbours.")
         if len(self.hops) != self.layers:
             example = ",".join([str(DEFAULT_FANOUT)] * self.layers)

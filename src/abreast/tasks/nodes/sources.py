@@ -78,15 +78,20 @@ def _open_arrays(
     if missing := [name for name in ARRAY_NAMES if name not in present]:
         raise InputError(
             f"{data}: has no array named {', '.join(missing)} (it has {', '.join(present)}).\n"
-            f"Save these: {', '.join(ARRAY_NAMES)}."
+            f"Save these: {', '.join(ARRAY_NAMES)}. A split may be a mask, under that name."
         )
     return NodeSource(
         features=ArrayRows(*read("x")),
         labels=ArrayRows(*read("y")),
         edges=_edge_rows(*read("edge_index")),
-        splits={split: ArrayRows(*read(f"{split}_idx")) for split in SPLITS},
+        splits={split: _index_rows(*read(f"{split}_idx")) for split in SPLITS},
         stated_counts={},
     )
+
+
+def _index_rows(name: str, indices: NDArray[Any]) -> Rows:
+    """`numpy.where` gives indices as one row."""
+    return ArrayRows(name, indices.ravel() if indices.shape[:-1] == (1,) else indices)
 
 
 def _edge_rows(name: str, edges: NDArray[Any]) -> Rows:

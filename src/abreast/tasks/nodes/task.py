@@ -19,6 +19,7 @@ from abreast.engine.trainer import dtype_of
 from abreast.errors import InputError
 from abreast.progress import Progress
 from abreast.tasks.kind import Kind
+from abreast.tasks.metrics import finite, note_unseen
 from abreast.tasks.nodes.converting import UNLABELLED, convert, describe
 from abreast.tasks.nodes.graph import Graph
 from abreast.tasks.nodes.inference import NODES_PER_CHUNK, exact_logits
@@ -69,7 +70,7 @@ class NodeTask:
             logits, chunk = self._sampled_logits(model, sharing), self.recipe.batch_size
         else:
             logits, chunk = exact_logits(self.graph, model, nodes, sharing), NODES_PER_CHUNK
-        outputs = sharing.map_rows(lambda ids: logits(ids).argmax(1), nodes, chunk)
+        outputs = sharing.map_rows(lambda ids: finite(logits(ids)).argmax(1), nodes, chunk)
         return int((self.classes[outputs] == self.labels[nodes]).sum()) / len(nodes)
 
     def _sampled_logits(self, model: nn.Module, sharing: Sharing) -> Callable[[Tensor], Tensor]:
@@ -82,7 +83,7 @@ class NodeTask:
         logits = exact_logits(self.graph, model, nodes, sharing)
 
         def likeliest(ids: Tensor) -> Tensor:
-            confidence, output = logits(ids).softmax(1).max(1)
+            confidence, output = finite(logits(ids)).softmax(1).max(1)
             return torch.stack([output.double(), confidence.double()], 1)
 
         for part in nodes.split(PREDICTIONS_PER_PART):
@@ -112,6 +113,12 @@ def check_fits(store: Store, trained_on: Facts) -> None:
         )
 
 
+def check_scorable(
+    store: Store, recipe: NodeRecipe, trained_on: Facts, split: str, progress: Progress
+) -> None:
+    note_unseen(store.facts["classes"], trained_on["classes"], progress)
+
+
 NODES = Kind(
     name="nodes",
     recipe=NodeRecipe,
@@ -122,4 +129,5 @@ NODES = Kind(
     settle=settle,
     check_fits=check_fits,
     open=NodeTask,
+    check_scorable=check_scorable,
 )

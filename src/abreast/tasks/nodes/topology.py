@@ -62,7 +62,8 @@ def _checked_pairs(
     if bad_edges:
         raise InputError(
             f"{first_problem}{more_like_it(bad_edges)}.\nThere are features for nodes 0 to "
-            f"{nodes - 1}. Add rows for the others, or remove these edges."
+            f"{nodes - 1}. If the edges count from 1, subtract 1; otherwise add the missing "
+            "nodes, or remove these edges."
         )
     progress.advance("Reading edges", done, done)
 
