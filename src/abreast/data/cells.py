@@ -33,8 +33,8 @@ class Column:
 def read_columns(table: Table, columns: Sequence[int]) -> list[Column]:
     parts: list[list[pa.Array]] = [[] for _ in columns]
     for chunk in table.chunks(columns, ROWS_PER_CHUNK):
-        for part, cells in zip(parts, chunk.cells, strict=True):
-            part.append(pa.array(cells, pa.string()).dictionary_encode())
+        for index, part in enumerate(parts):
+            part.append(pa.array(chunk.trusted(index), pa.string()).dictionary_encode())
     return [_joined(table.columns[column], parts.pop(0)) for column in columns]
 
 

@@ -25,7 +25,14 @@ class Chunk:
 
     numbers: list[int]  # of each row's line in the file, from 1
     cells: list[Sequence[str]]  # for each column asked for; "" where there is nothing
-    malformed: dict[int, str]  # by place in the chunk, what is wrong; such a row's cells are ""
+    malformed: dict[int, str]  # by place in the chunk, what is wrong with a row
+
+    def trusted(self, column: int) -> Sequence[str]:
+        """A column of `cells`, blank in malformed rows, where a cell may be another column's."""
+        cells = self.cells[column]
+        if not self.malformed:
+            return cells
+        return ["" if place in self.malformed else cell for place, cell in enumerate(cells)]
 
 
 class Table(ABC):
@@ -103,8 +110,8 @@ class TextTable(Table):
                 for place, (_, cells) in enumerate(part)
                 if len(cells) < width or "".join(cells[width:]).strip()
             }
-            whole = ([""] * width if i in malformed else cells for i, (_, cells) in enumerate(part))
-            by_column = list(zip(*whole, strict=False))
+            padded = (cells + [""] * (width - len(cells)) for _, cells in part)
+            by_column = list(zip(*padded, strict=False)) if columns else []
             yield Chunk([number for number, _ in part], [by_column[i] for i in columns], malformed)
 
     def _records(self) -> Iterator[tuple[int, list[str]]]:
@@ -136,8 +143,9 @@ def _find_header(lines: list[str], expected: str) -> tuple[int, str]:
 
 
 def _is_comment(cells: list[str], width: int) -> bool:
-    """A row of the header's width may just have an id such as #12."""
-    return cells[0].startswith("#") and (len(cells) != width or not any(cells[1:]))
+    """A row may also just start with an id such as #12."""
+    is_prose = cells[0].startswith("# ") and len(cells) != width
+    return is_prose or (cells[0].startswith("#") and not any(cells[1:]))
 
 
 class ParquetTable(Table):

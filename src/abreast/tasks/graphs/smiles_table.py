@@ -58,7 +58,9 @@ class SmilesTable:
         graphs, errors = GraphWriter(store, are_molecules=True), store.text("errors")
         ids = None if self.ids is None else store.text("ids")
         numbers, scaffolds = array("q"), []
-        with mapping_in_children(featurize, (c.cells[0] for c in to_featurize), helpers) as results:
+        with mapping_in_children(
+            featurize, (c.trusted(0) for c in to_featurize), helpers
+        ) as results:
             for chunk, (_, found) in zip(chunks, results, strict=True):
                 reasons = [chunk.malformed.get(i, error) for i, error in enumerate(found.errors)]
                 for row, reason in enumerate(reasons, len(numbers)):
