@@ -60,8 +60,8 @@ def test_every_new_row_gets_a_prediction_or_a_reason_in_order(tmp_path, monkeypa
         table = parquet.read_table(out).to_pydict()
         assert table["id"] == ["007", "b", "c", "d", "e"]
         assert [error is None for error in table["error"]] == [True, False, False, True, False]
-        expected = [probabilities[9, 1], None, None, probabilities[0, 1], None]
-        assert table["task1"] == pytest.approx(expected, rel=1e-10)
+        expected = [pytest.approx(probabilities[row, 1], rel=1e-10) for row in (9, 0)]
+        assert table["task1"] == [expected[0], None, None, expected[1], None]
 
 
 def test_regression_is_reported_in_the_labels_units(tmp_path):
