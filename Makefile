@@ -9,6 +9,8 @@ install: $(INSTALLED)
 $(INSTALLED): pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[all,test]'
+	@# Its own dependencies would bring a second OpenCV.
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --no-deps mmeval
 	touch $@
 
 demo: $(INSTALLED)

@@ -7,9 +7,18 @@ from abreast.errors import InputError, RunError
 from abreast.version import __version__
 
 if TYPE_CHECKING:
-    from abreast.api import Run, demo, prepare, train
+    from abreast.api import Run, demo, import_darknet, prepare, train
 
-__all__ = ["InputError", "Run", "RunError", "__version__", "demo", "prepare", "train"]
+__all__ = [
+    "InputError",
+    "Run",
+    "RunError",
+    "__version__",
+    "demo",
+    "import_darknet",
+    "prepare",
+    "train",
+]
 
 
 def __getattr__(name: str) -> Any:

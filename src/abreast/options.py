@@ -11,9 +11,11 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import Field, dataclass, field, fields
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Any, Literal, Self, Union, get_args, get_origin
+from typing import Any, Literal, NewType, Self, Union, get_args, get_origin
 
 from abreast.errors import InputError
+
+FilePath = NewType("FilePath", str)  # made absolute, so that a run can be used from anywhere
 
 
 def option(
@@ -30,10 +32,15 @@ def option(
     return field(default=default, metadata={"help": help, "shown": shown, **limits})
 
 
-def redefault(group: type["Options"], name: str, default: Any) -> Any:
+def internal(default: Any) -> Any:
+    """Declare a field that Abreast fills in, and that users can't set."""
+    return option(default, help="")
+
+
+def redefault(group: type["Options"], name: str, default: Any, shown: str | None = None) -> Any:
     """Declare an inherited option again, with another default."""
     inherited = next(declared for declared in fields(group) if declared.name == name)
-    return field(default=default, metadata={**inherited.metadata, "shown": None})
+    return field(default=default, metadata={**inherited.metadata, "shown": shown})
 
 
 @dataclass(frozen=True)
@@ -53,6 +60,10 @@ class Options:
         return cls(**{f.name: given[f.name] for f in fields(cls) if f.name in given})
 
 
+def settable(group: type[Options]) -> list[Field[Any]]:
+    return [declared for declared in fields(group) if declared.metadata["help"]]
+
+
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
@@ -68,7 +79,7 @@ def collect(
     groups: Iterable[type[Options]], keywords: Mapping[str, Any], config: Path | None = None
 ) -> dict[str, Any]:
     """The options that the user set, checked one by one. Keywords override the config file."""
-    known = {declared.name: declared for group in groups for declared in fields(group)}
+    known = {declared.name: declared for group in groups for declared in settable(group)}
     for name, value in keywords.items():
         if name not in known and value is not None:
             raise InputError(_unknown(name, known))
@@ -100,6 +111,8 @@ def _read_config(path: Path, known: Mapping[str, Field[Any]]) -> dict[str, Any]:
                 raise InputError(_unknown(key, known))
             if name in given:
                 raise InputError(f"{flag(name)} is set twice.\nRemove one of the two.")
+            if value_type(known[name]) is FilePath and isinstance(value, str):
+                value = path.parent / Path(value).expanduser()
             given[name] = _checked(known[name], value)
         except InputError as error:
             raise InputError(f"{path}{_line_of(key, text)}: {error}") from None
@@ -142,6 +155,8 @@ def _converted(kind: Any, value: Any) -> Any:
         return tuple(
             _converted(str, v) for v in (value if isinstance(value, list | tuple) else [value])
         )
+    if kind is FilePath and isinstance(value, str | os.PathLike):
+        return str(Path(value).expanduser().resolve())
     if kind is bool and isinstance(value, bool):
         return value
     if kind is int and is_number and math.isfinite(value) and value == int(value):
@@ -151,6 +166,7 @@ def _converted(kind: Any, value: Any) -> Any:
     if kind is str and (isinstance(value, str | os.PathLike) or is_number):
         return str(value)
     wanted = {
+        FilePath: "a path",
         bool: "true or false",
         int: "a whole number",
         float: "a number",
@@ -162,7 +178,7 @@ def _converted(kind: Any, value: Any) -> Any:
 def _whole_numbers(value: Any) -> tuple[int, ...]:
     try:
         if isinstance(value, str):
-            return tuple(int(part) for part in value.split(","))
+            return tuple(int(part) for part in re.split("[,x]", value))
         parts = value if isinstance(value, Iterable) else [value]
         return tuple(_converted(int, part) for part in parts)
     except ValueError:

@@ -84,8 +84,7 @@ def numbers(tmp_path, cells):
     )
     table = open_table(tmp_path / "t.csv", "smiles")
     [column] = read_columns(table, [1])
-    values = as_numbers(column, table)
-    return values if values is None else values[column.codes].tolist()
+    return as_numbers(column, table)[column.codes].tolist()
 
 
 @pytest.mark.parametrize(
@@ -103,6 +102,5 @@ def test_numbers_are_read_as_their_column_spells_them(tmp_path, cells, expected)
 
 
 def test_a_number_that_can_be_read_in_two_ways_is_refused(tmp_path):
-    assert numbers(tmp_path, ["low", "high", "3"]) is None
     with pytest.raises(InputError, match=r'"1,234" in column "y" could be 1234 or 1\.234'):
         numbers(tmp_path, ["1,234", "7"])

@@ -22,7 +22,7 @@ class Toy:
         model.unused = nn.Parameter(torch.ones(2))
         return model
 
-    def load(self, ids, key):
+    def load(self, ids, key, step):
         return self.x[ids], self.y[ids]
 
     def loss(self, model, batch):

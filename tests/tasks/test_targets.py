@@ -10,10 +10,12 @@ from abreast.tasks import targets
 NAN = math.nan
 
 
-def encoded(*columns, words=None, kind=None, train=None):
+def encoded(*columns, words=None, kind=None, positive=None, train=None):
     values = np.array(columns, np.float32).T
     labels = targets.Labels(list("abc")[: len(columns)], values, [words] * len(columns))
-    facts = targets.encode(labels, kind, {"train": np.arange(train or len(values))}, "t.csv")
+    facts = targets.encode(
+        labels, kind, positive, {"train": np.arange(train or len(values))}, "t.csv"
+    )
     return facts, values.T
 
 
@@ -26,6 +28,8 @@ def encoded(*columns, words=None, kind=None, train=None):
         ([2, 1], None, "binary", [1, 2], [1, 0]),
         ([0, 1], ["Active", "Inactive"], "binary", [0, 1], [1, 0]),
         ([0, 1], ["cis", "trans"], "binary", ["cis", "trans"], [0, 1]),
+        ([0, 1], ["BBB+", "BBB-"], "binary", ["BBB-", "BBB+"], [1, 0]),
+        ([0, 1], ["binder", "non-binder"], "binary", ["non-binder", "binder"], [1, 0]),
         ([3, 1, 2], None, "multiclass", [1, 2, 3], [2, 0, 1]),
         ([2, 0, 1], ["CA", "CI", "CM"], "multiclass", ["CA", "CI", "CM"], [2, 0, 1]),
         ([0, 1, 0.5], None, "regression", None, [0, 1, 0.5]),
@@ -36,6 +40,13 @@ def test_the_kind_is_inferred_from_the_labels(column, words, kind, classes, stor
     facts, values = encoded(column, words=words)
     assert (facts["kind"], facts["classes"]) == (kind, [classes])
     np.testing.assert_array_equal(values[0], stored)
+
+
+def test_the_positive_class_can_be_named():
+    facts, values = encoded([0, 1], words=["cis", "trans"], positive="CIS")
+    assert (facts["classes"], values.tolist()) == ([["trans", "cis"]], [[1, 0]])
+    with pytest.raises(InputError, match='has no class "up"'):
+        encoded([0, 1], words=["cis", "trans"], positive="up")
 
 
 def test_regression_is_standardised_by_the_training_labels_alone():

@@ -1,6 +1,6 @@
 """Using a run: scores, predictions, and the check that devices agree."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -17,7 +17,7 @@ from abreast.engine.matching import Comparison, compare
 from abreast.engine.recipe import Runtime
 from abreast.errors import InputError
 from abreast.files import AnyPath, as_path
-from abreast.options import collect
+from abreast.options import Options, collect
 from abreast.progress import Progress, showing_progress
 from abreast.tasks import jobs
 from abreast.tasks.preparing import cached_folder, inputs_for, store_for
@@ -50,44 +50,69 @@ class Run:
         data: AnyPath | None = None,
         *,
         split: str = "test",
-        eval: str | None = None,
         quiet: bool = False,
-        **runtime: Any,
+        **options: Any,
     ) -> dict[str, Any]:
-        """Score the best model, by default as the run did: `{"metric", "split", "score"}`."""
+        """Score the best model: `{"metric", "split", "score"}`, and for a detector `per_class`.
+
+        `eval`, `metric` and the options for reading `data` are by default the run's.
+        """
         if split not in (*SPLITS, ALL):
             raise InputError(f"--split must be one of {', '.join(SPLITS)}, {ALL}, not {split!r}.")
-        if eval == "none":
+        changes = collect(
+            [self._kind.recipe], {n: options.pop(n, None) for n in ("eval", "metric")}
+        )
+        devices, reading = self._options(options, self._kind.reading)
+        if changes.get("eval") == "none":
             raise InputError("--eval none would score nothing.\nLeave it out.")
-        devices = _devices(runtime)
+        if self.config["recipe"]["eval"] == "none":
+            changes.setdefault("eval", "exact")
         self._folder.finished(WEIGHTS)
-        if eval is None and self.config["recipe"]["eval"] == "none":
-            eval = "exact"
-        changes = {} if eval is None else {"eval": eval, "patience": None}
         with showing_progress(quiet) as progress:
-            setup = self._setup(self._store(data, progress), **changes)
-            self._kind.check_scorable(setup.store, setup.recipe, setup.trained_on, split, progress)
+            if data is None and not reading:
+                store = self._own_store(progress)
+            else:
+                store = self._other_store(data, reading | {"scored_split": split}, progress)
+                if store.facts.get("split_by") in ("scaffold", "random"):
+                    progress.note(f"Scoring the {split} split only; --split all scores every row")
+            setup = self._setup(store, for_training=False, **changes)
+            self._kind.check_scorable(store, setup.recipe, setup.trained_on, split, progress)
             return launch(partial(jobs.evaluate, setup, self._folder, split), devices, progress)
 
     def predict(
         self, data: AnyPath | None = None, *, out: AnyPath, quiet: bool = False, **options: Any
     ) -> Path:
-        """Write the best model's predictions to a CSV or Parquet file, one row for each input."""
-        given, out = collect([Runtime, self._kind.input_options], options), as_path(out)
-        devices = choose_devices(Runtime.take_from(given))
-        columns = {name: given[name] for name in given.keys() & asdict(self._kind.input_options())}
+        """Write the best model's predictions: a CSV or Parquet table, or JSON for a detector."""
+        kind, out = self._kind, as_path(out)
+        devices, given = self._options(options, kind.predicting)
+        reading = {name: given[name] for name in given.keys() & asdict(kind.reading())}
         self._folder.finished(WEIGHTS)
-        trained_on = Path(self.config["data"]["location"])
-        source = trained_on if data is None else as_path(data)
-        check_destination(out, self._files_of(trained_on) + self._files_of(source))
+        inputs = [*self._files_of(self.config["data"]["location"]), *self._files_of(data)]
+        check_destination(out, kind.predictions, inputs)
         with showing_progress(quiet) as progress, ExitStack() as stack:
-            if data is None and not columns:
+            if data is None and not reading:
                 store = self._own_store(progress)
             else:
-                reading = self._reading_for(source) | columns
-                store = stack.enter_context(inputs_for(self._kind, source, reading, progress))
-            launch(partial(jobs.predict, self._setup(store), self._folder, out), devices, progress)
+                source, reading = self._source(data, reading)
+                store = stack.enter_context(inputs_for(kind, source, reading, progress))
+            setup = self._setup(store, for_training=False)
+            job = partial(jobs.predict, setup, self._folder, out, kind.predicting.take_from(given))
+            launch(job, devices, progress)
         return out
+
+    def export(self, *, format: str, out: AnyPath) -> list[Path]:
+        """Write the best model in another program's format, and return the files."""
+        if (format.lower(), self._kind.name) != ("darknet", "detector"):
+            raise InputError(
+                f"{self.path}: a model for {self._kind.name} can't be exported as {format}.\n"
+                "The one format is darknet, for detectors."
+            )
+        from abreast.tasks.detector.exchanging import export_darknet
+
+        recipe: Any = self._kind.recipe.take_from(self.config["recipe"])
+        facts, epochs = self.config["data"]["facts"], self._folder.epochs_logged()
+        seen = recipe.seen + (epochs and epochs * facts["splits"]["train"]["size"])
+        return export_darknet(self._folder, recipe, facts["classes"], seen, as_path(out))
 
     def verify(
         self, data: AnyPath | None = None, *, quiet: bool = False, **runtime: Any
@@ -96,7 +121,7 @@ class Run:
 
         The result has `matches`, and the largest differences in `losses`, `gradients`, `weights`.
         """
-        several = _devices(runtime)
+        several, _ = self._options(runtime, Options)
         if len(several) == 1:
             raise InputError(
                 "verify compares one device with several, but --devices gives one.\n"
@@ -104,46 +129,64 @@ class Run:
             )
         one = replace(several, each=several.each[:1])
         with showing_progress(quiet) as progress:
-            job = partial(
-                jobs.trace,
-                self._setup(self._store(data, progress), precision="fp64"),
-                STEPS_VERIFIED,
+            store = (
+                self._own_store(progress) if data is None else self._other_store(data, {}, progress)
             )
+            setup = self._setup(store, for_training=True, precision="fp64")
+            job = partial(jobs.trace, setup, STEPS_VERIFIED)
             traces = []
             for devices in (one, several):
                 progress.note(f"Taking the first steps in float64 on {devices}")
                 traces.append(launch(job, devices, progress))
         return compare(*traces)
 
-    def _setup(self, store: Store, **changes: Any) -> jobs.Setup:
+    def _options(
+        self, options: dict[str, Any], group: type[Options]
+    ) -> tuple[Devices, dict[str, Any]]:
+        """The devices, and those of the options that belong to `group`."""
+        given = collect([Runtime, group], options)
+        own = {name: value for name, value in given.items() if name not in asdict(Runtime())}
+        return choose_devices(Runtime.take_from(given)), own
+
+    def _setup(self, store: Store, for_training: bool, **changes: Any) -> jobs.Setup:
         kind, trained_on = self._kind, self.config["data"]["facts"]
         kind.check_fits(store, trained_on)
         recipe = kind.recipe.take_from(self.config["recipe"] | changes)
+        recipe = recipe if for_training else recipe.for_trained_model()
         return jobs.Setup(kind, store, kind.settle(recipe, trained_on, Progress()), trained_on)
 
-    def _files_of(self, data: Path) -> list[Path]:
-        try:
-            return self._kind.source_files(data)
-        except InputError:  # if that matters, reading the data will say so
-            return []
+    def _files_of(self, data: AnyPath | None) -> list[Path]:
+        with suppress(InputError):  # if that matters, reading the data will say so
+            return self._kind.source_files(as_path(data), self._kind.reading()) if data else []
+        return []
 
-    def _reading_for(self, data: Path) -> dict[str, Any]:
+    def _own_location(self) -> Path:
+        if (location := self.config["data"]["location"]) is None:
+            raise InputError(f"{self.path}: was imported, so it has no data.\nName some after it.")
+        return Path(location)
+
+    def _source(self, data: AnyPath | None, given: dict[str, Any]) -> tuple[Path, dict[str, Any]]:
+        """Where data is, and the options for reading it: as the run's was, except those given."""
         recorded = self.config["data"]
-        if Store.is_at(data):
-            return {}
-        return self._kind.reading_like(recorded["reading"], recorded["facts"], data)
-
-    def _store(self, data: AnyPath | None, progress: Progress) -> Store:
         if data is None:
-            return self._own_store(progress)
-        store = store_for(self._kind, as_path(data), self._reading_for(as_path(data)), progress)
+            return self._own_location(), recorded["reading"] | given
+        if Store.is_at(source := as_path(data)):
+            return source, {name: value for name, value in given.items() if name != "scored_split"}
+        return source, self._kind.reading_like(
+            recorded["reading"], recorded["facts"], source
+        ) | given
+
+    def _other_store(
+        self, data: AnyPath | None, given: dict[str, Any], progress: Progress
+    ) -> Store:
+        store = store_for(self._kind, *self._source(data, given), progress)
         for line in self._kind.describe(store.facts):
             progress.note(line)
         return store
 
     def _own_store(self, progress: Progress) -> Store:
         recorded = self.config["data"]
-        location = data = Path(recorded["location"])
+        location = data = self._own_location()
         if not location.exists():
             reading = self._kind.reading.take_from(recorded["reading"])
             data = cached_folder(self._kind, location, reading)
@@ -160,7 +203,3 @@ class Run:
                 "To use data as it is now, name it after the run."
             )
         return store
-
-
-def _devices(runtime: dict[str, Any]) -> Devices:
-    return choose_devices(Runtime.take_from(collect([Runtime], runtime)))

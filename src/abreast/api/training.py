@@ -18,8 +18,8 @@ from abreast.engine.devices import Devices, choose_devices
 from abreast.engine.folder import RunFolder
 from abreast.engine.launch import launch
 from abreast.engine.plan import Plan
-from abreast.engine.recipe import TrainingRuntime
-from abreast.errors import counted
+from abreast.engine.recipe import Recipe, TrainingRuntime
+from abreast.errors import InputError, counted
 from abreast.files import AnyPath, as_path
 from abreast.options import collect
 from abreast.progress import Progress, showing_progress
@@ -49,7 +49,7 @@ def describe(store: Path) -> list[str]:
 
 def train(
     task: str,
-    data: AnyPath,
+    data: AnyPath | None = None,
     *,
     out: AnyPath,
     config: AnyPath | None = None,
@@ -61,23 +61,27 @@ def train(
     `options` override those in the TOML file `config`. Raises `InputError` before training for
     data or options that can't be used, and `RunError` if training fails.
     """
-    kind, data, run = kind_named(task), as_path(data), RunFolder(as_path(out))
+    kind, run = kind_named(task), RunFolder(as_path(out))
     groups = kind.recipe, kind.reading, TrainingRuntime
     given = collect(groups, options, None if config is None else as_path(config))
-    recipe, runtime = kind.recipe.take_from(given), TrainingRuntime.take_from(given)
+    if not (data := data or given.get("images")):
+        raise InputError("There is no data to train on.\nName it after the task.")
+    (kind.check_options or kind.recipe.take_from)(given)
+    data, runtime = as_path(data), TrainingRuntime.take_from(given)
     devices = choose_devices(runtime)
     run.check_vacant()
     with showing_progress(quiet) as progress:
         store = store_for(kind, data, given, progress)
         for line in kind.describe(store.facts):
             progress.note(line)
+        recipe = kind.recipe.take_from(kind.defaults(given, store.facts, progress) | given)
         recipe = kind.settle(recipe, store.facts, progress)
         for split in ("valid", "test") if recipe.eval != "none" else ():
             kind.check_scorable(store, recipe, store.facts, split, progress)
         plan = Plan(recipe, store.facts["splits"]["train"]["size"])
         setup = jobs.Setup(kind, store, replace(recipe, epochs=plan.epochs), store.facts)
         _announce(plan, runtime.max_steps, devices, progress)
-        run.create(_config(setup, data))
+        run.create(_config(kind.name, setup.recipe, _recorded(store, data)))
         try:
             summary = launch(partial(jobs.train, setup, run, runtime.max_steps), devices, progress)
         except BaseException:
@@ -97,19 +101,35 @@ def _announce(plan: Plan, max_steps: int | None, devices: Devices, progress: Pro
         progress.note("--warmup-steps is longer than the run, so the rate never reaches --lr")
 
 
-def _config(setup: jobs.Setup, data: Path) -> dict[str, Any]:
+def _recorded(store: Store, data: Path) -> dict[str, Any]:
+    where = {"location": str(data.resolve()), "fingerprint": store.fingerprint}
+    return where | {"reading": store.reading, "facts": store.facts}
+
+
+def _config(task: str, recipe: Recipe, data: dict[str, Any]) -> dict[str, Any]:
     libraries = {name: metadata.version(name) for name in ("torch", "numpy", "numba")}
-    return {
-        "task": setup.kind.name,
-        "recipe": asdict(setup.recipe),
-        "data": {
-            "location": str(data.resolve()),
-            "fingerprint": setup.store.fingerprint,
-            "reading": setup.store.reading,
-            "facts": setup.store.facts,
-        },
-        "versions": {"abreast": __version__, "python": platform.python_version(), **libraries},
+    versions = {"abreast": __version__, "python": platform.python_version(), **libraries}
+    return {"task": task, "recipe": asdict(recipe), "data": data, "versions": versions}
+
+
+def import_darknet(cfg: AnyPath, weights: AnyPath, *, names: AnyPath, out: AnyPath) -> Run:
+    """Make a run of a trained Darknet model, which can then predict, be evaluated and exported."""
+    kind, run = kind_named("detector"), RunFolder(as_path(out))
+    from abreast.tasks.detector.exchanging import imported
+
+    run.check_vacant()
+    recipe, facts, state = imported(as_path(cfg), as_path(weights), as_path(names))
+    data = {
+        "location": None,
+        "fingerprint": None,
+        "reading": asdict(kind.reading()),
+        "facts": facts,
     }
+    run.create(_config(kind.name, recipe, data))
+    run.write_weights(state)
+    scores = {"metric": recipe.metric, "valid": None, "test": None, "best_epoch": None}
+    run.write_summary({"task": kind.name, **scores, "steps": 0, "devices": 0})
+    return Run(out)
 
 
 def demo(*, out: AnyPath | None = None, quiet: bool = False, **runtime: Any) -> Run:

@@ -11,6 +11,7 @@ from abreast.cli.flags import with_flags
 from abreast.engine.recipe import Recipe, Runtime, TrainingRuntime
 from abreast.errors import RunError
 from abreast.options import Options
+from abreast.tasks.detector.recipe import Detecting, DetectorReading, DetectorRecipe
 from abreast.tasks.graphs.recipe import GraphReading, GraphRecipe, MoleculeColumns
 from abreast.tasks.nodes.recipe import NodeReading, NodeRecipe
 
@@ -24,7 +25,7 @@ app.add_typer(train_app, name="train")
 app.add_typer(prepare_app, name="prepare")
 
 RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="The --out folder of a training run.")]
-Data = Annotated[Path, typer.Argument(metavar="DATA", help="Your files, or a prepared store.")]
+Data = Annotated[Path, typer.Argument(metavar="DATA", help="Your files.")]
 OtherData = Annotated[
     Path | None, typer.Argument(metavar="DATA", help="Default: the data that it was trained on.")
 ]
@@ -46,12 +47,12 @@ def overview(
     """Train one model on one device or many, with the same result."""
 
 
-def _add_task(task: str, recipe: type[Recipe], reading: type[Options], what: str) -> None:
+def _add_training(task: str, recipe: type[Recipe], reading: type[Options], what: str) -> None:
     @train_app.command(task, help=what)
     @with_flags(Recipe=recipe, Reading=reading, Runtime=TrainingRuntime)
     def train(
-        data: Data,
         out: Annotated[Path, typer.Option(help="A new folder for the run.")],
+        data: Annotated[Path | None, typer.Argument(metavar="DATA", help="Your files.")] = None,
         config: Annotated[
             Path | None, typer.Option(help="A TOML file of options, which flags override.")
         ] = None,
@@ -60,6 +61,8 @@ def _add_task(task: str, recipe: type[Recipe], reading: type[Options], what: str
     ) -> None:
         _print_summary(abreast.train(task, data, out=out, config=config, quiet=quiet, **options))
 
+
+def _add_preparing(task: str, reading: type[Options], what: str) -> None:
     @prepare_app.command(task, help=what)
     @with_flags(Reading=reading)
     def prepare(
@@ -74,8 +77,17 @@ def _add_task(task: str, recipe: type[Recipe], reading: type[Options], what: str
         print(*describe(store), f"Store: {out}", sep="\n")
 
 
-_add_task("nodes", NodeRecipe, NodeReading, "Classify the nodes of one large graph.")
-_add_task("graphs", GraphRecipe, GraphReading, "Predict properties of molecules or small graphs.")
+_add_training("nodes", NodeRecipe, NodeReading, "Classify the nodes of one large graph.")
+_add_training("graphs", GraphRecipe, GraphReading, "Predict properties of molecules or graphs.")
+_add_training("detector", DetectorRecipe, DetectorReading, "Detect objects with a YOLO network.")
+_add_preparing("nodes", NodeReading, "One large graph.")
+_add_preparing("graphs", GraphReading, "Molecules or other small graphs.")
+
+
+def _print_classes(result: dict[str, Any]) -> None:
+    for name, score in result.get("per_class", {}).items():
+        if score is not None:
+            print(f"  {name}: {score:.4f}")
 
 
 def _print_summary(run: "Run") -> None:
@@ -84,6 +96,7 @@ def _print_summary(run: "Run") -> None:
         print(f"Best epoch: {summary['best_epoch']}")
         print(f"Validation {summary['metric']}: {summary['valid']:.4f}")
         print(f"Test {summary['metric']}: {summary['test']:.4f}")
+        _print_classes(summary)
     print(f"Run: {run.path}")
 
 
@@ -103,7 +116,7 @@ def demo(
 
 
 @app.command()
-@with_flags(Runtime=Runtime)
+@with_flags(Graphs=GraphReading, Detectors=DetectorReading, Runtime=Runtime)
 def evaluate(
     run: RunPath,
     data: OtherData = None,
@@ -111,27 +124,33 @@ def evaluate(
         str, typer.Option(metavar="train|valid|test|all", help="What to score.")
     ] = "test",
     eval: Annotated[
-        str | None, typer.Option(metavar="exact|sampled", help="Default: as the run did.")
+        str | None, typer.Option(metavar="exact|sampled", help="For nodes. Default: the run's.")
     ] = None,
+    metric: Annotated[str | None, typer.Option(help="Default: the run's.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
     quiet: Quiet = False,
-    **runtime: Any,
+    **options: Any,
 ) -> None:
     """Score a run's best model."""
-    result = abreast.Run(run).evaluate(data, split=split, eval=eval, quiet=quiet, **runtime)
-    print(json.dumps(result) if as_json else f"{split} {result['metric']}: {result['score']:.4f}")
+    options |= {"eval": eval, "metric": metric}
+    result = abreast.Run(run).evaluate(data, split=split, quiet=quiet, **options)
+    if as_json:
+        print(json.dumps(result))
+    else:
+        print(f"{split} {result['metric']}: {result['score']:.4f}")
+        _print_classes(result)
 
 
 @app.command()
-@with_flags(Molecules=MoleculeColumns, Runtime=Runtime)
+@with_flags(Molecules=MoleculeColumns, Detectors=Detecting, Runtime=Runtime)
 def predict(
     run: RunPath,
-    out: Annotated[Path, typer.Option(help="The .csv or .parquet file to write.")],
+    out: Annotated[Path, typer.Option(help="A .csv or .parquet; .json for detectors.")],
     data: OtherData = None,
     quiet: Quiet = False,
     **options: Any,
 ) -> None:
-    """Write a run's predictions, one row for each input."""
+    """Write a run's predictions."""
     print(f"Predictions: {abreast.Run(run).predict(data, out=out, quiet=quiet, **options)}")
 
 
@@ -147,3 +166,24 @@ def verify(run: RunPath, data: OtherData = None, quiet: Quiet = False, **runtime
     if not found.matches:
         raise RunError("The devices don't compute what one does: that is more than rounding.")
     print("The runs match.")
+
+
+@app.command()
+def export(
+    run: RunPath,
+    format: Annotated[str, typer.Option(metavar="darknet", help="The format.")],
+    out: Annotated[Path, typer.Option(help="NAME.weights; NAME.cfg and NAME.names go beside it.")],
+) -> None:
+    """Write a run's best model in another program's format."""
+    print("Exported:", *abreast.Run(run).export(format=format, out=out))
+
+
+@app.command("import")
+def import_darknet(
+    cfg: Annotated[Path, typer.Argument(metavar="CFG", help="A Darknet .cfg file.")],
+    weights: Annotated[Path, typer.Argument(metavar="WEIGHTS", help="Its .weights file.")],
+    names: Annotated[Path, typer.Option(help="Class names, one a line.")],
+    out: Annotated[Path, typer.Option(help="A new folder for the run.")],
+) -> None:
+    """Make a run of a trained Darknet model."""
+    _print_summary(abreast.import_darknet(cfg, weights, names=names, out=out))

@@ -2,12 +2,12 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import Field, fields
+from dataclasses import Field
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 import typer
 
-from abreast.options import Options, flag, value_type
+from abreast.options import FilePath, Options, flag, settable, value_type
 
 Command = Callable[..., None]
 
@@ -18,7 +18,8 @@ def with_flags(**panels: type[Options]) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         signature = inspect.signature(command)
         own = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
-        added = [_parameter(f, panel) for panel, group in panels.items() for f in fields(group)]
+        declared = {f.name: (f, panel) for panel, group in panels.items() for f in settable(group)}
+        added = [_parameter(*each) for each in declared.values()]
         command.__signature__ = signature.replace(parameters=own + added)  # type: ignore[attr-defined]
         command.__annotations__ = {p.name: p.annotation for p in own + added}
         return command
@@ -34,6 +35,8 @@ def _parameter(declared: Field[Any], panel: str) -> inspect.Parameter:
         kind, metavar = str, "N,N,..."
     elif kind == tuple[str, ...]:
         kind = list[str]
+    elif kind is FilePath:
+        kind, metavar = str, "PATH"
     default = declared.metadata["shown"] or declared.default
     has_default = default is not None and kind is not bool
     option = typer.Option(

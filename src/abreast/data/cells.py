@@ -44,8 +44,8 @@ def _joined(name: str, parts: list[pa.Array]) -> Column:
     return Column(name, texts, whole.indices.to_numpy().astype(np.min_scalar_type(len(texts))))
 
 
-def as_numbers(column: Column, table: Table) -> NDArray[np.float64] | None:
-    """The value of each of the column's `texts`, or None if most of its cells are words.
+def as_numbers(column: Column, table: Table) -> NDArray[np.float64]:
+    """The value of each of the column's `texts`.
 
     NaN stands for a missing value, and infinity for text that isn't a finite number.
     """
@@ -54,9 +54,6 @@ def as_numbers(column: Column, table: Table) -> NDArray[np.float64] | None:
     with_comma = _parsed(texts, ",", POINT_THOUSANDS) if "," in "".join(texts) else with_point
     point_misses, comma_misses = np.isinf(with_point).sum(), np.isinf(with_comma).sum()
     values = with_comma if comma_misses < point_misses else with_point
-    counts = np.bincount(column.codes, minlength=len(texts))
-    if counts[np.isinf(values)].sum() > counts[np.isfinite(values)].sum():
-        return None
     differing = np.isfinite(with_point) & np.isfinite(with_comma) & (with_point != with_comma)
     if point_misses == comma_misses and differing.any():
         first = differing.argmax()

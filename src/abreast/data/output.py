@@ -14,14 +14,14 @@ from abreast import files
 from abreast.errors import InputError
 
 
-def check_destination(path: Path, inputs: Iterable[Path]) -> None:
-    """Refuse, before any work is done, a name that `write_table` can't or mustn't write."""
-    if any(path.resolve() == source.resolve() for source in inputs):
+def check_destination(path: Path, suffixes: tuple[str, ...], inputs: Iterable[Path]) -> None:
+    """Refuse, before any work is done, a name that can't or mustn't be written."""
+    if path.exists() and any(path.samefile(source) for source in inputs):
         raise InputError(
             f"{path}: is a file of the data, which would be lost.\nChoose another --out."
         )
-    if path.suffix.lower() not in (".csv", ".parquet") or path.is_dir():
-        raise InputError(f"{path}: can't write a table here.\nName a .csv or .parquet file.")
+    if path.suffix.lower() not in suffixes or path.is_dir():
+        raise InputError(f"{path}: can't hold these results.\nName a {' or '.join(suffixes)} file.")
     files.make_folder(path.parent)
 
 

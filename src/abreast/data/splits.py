@@ -71,6 +71,11 @@ def count_splits(splits: Splits, labelled: NDArray[np.bool_]) -> dict[str, dict[
     }
 
 
+def needed_splits(scored_split: str | None) -> tuple[str, ...]:
+    """Those that may not be empty. Data that is read to be scored as a whole is all in "test"."""
+    return SPLITS if scored_split is None else ("test" if scored_split == ALL else scored_split,)
+
+
 def with_all(splits: Splits) -> Splits:
     return splits | {ALL: np.concatenate(list(splits.values()))}
 

@@ -40,6 +40,7 @@ class Table(ABC):
     columns: list[str]
     row_word: str  # what `Chunk.numbers` count
     lines_above_header = 0
+    keeps_empty_rows = False  # whether a line of empty cells is a row; a blank line never is
 
     @abstractmethod
     def chunks(self, columns: Sequence[int], rows: int) -> Iterator[Chunk]:
@@ -117,11 +118,12 @@ class TextTable(Table):
     def _records(self) -> Iterator[tuple[int, list[str]]]:
         """The line number and cells of the header, and of every later row that isn't blank."""
         lines = itertools.islice(text_lines(self.path), self.lines_above_header, None)
-        reader = csv.reader(lines, delimiter=self._delimiter, skipinitialspace=True, strict=True)
+        blanked = (line if line.strip() else "\n" for line in lines)
+        reader = csv.reader(blanked, delimiter=self._delimiter, skipinitialspace=True, strict=True)
         number = self.lines_above_header + 1
         try:
             for cells in reader:
-                if cells and (cells[0].strip() or "".join(cells).strip()):
+                if cells and (self.keeps_empty_rows or cells[0].strip() or "".join(cells).strip()):
                     yield number, cells
                 number = self.lines_above_header + reader.line_num + 1
         except csv.Error as error:

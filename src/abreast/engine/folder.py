@@ -59,6 +59,9 @@ class RunFolder:
         with (self.path / name).open("a", encoding="utf-8") as file:
             file.write(json.dumps(line) + "\n")
 
+    def epochs_logged(self) -> int:
+        return len(self.finished(EPOCHS).read_bytes().splitlines())
+
     def write_summary(self, summary: dict[str, Any]) -> None:
         files.write_json(self.path / SUMMARY, summary)
 

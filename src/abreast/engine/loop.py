@@ -13,7 +13,7 @@ from abreast.engine.plan import Plan, Step
 from abreast.engine.prefetch import prefetching
 from abreast.engine.recipe import Recipe
 from abreast.engine.sharing import Sharing
-from abreast.engine.task import Task
+from abreast.engine.task import Task, reported
 from abreast.engine.trainer import Trainer
 from abreast.errors import RunError
 from abreast.progress import Progress
@@ -133,8 +133,8 @@ class Training:
         self.trainer.model.load_state_dict(self.best.weights)
         return {
             "metric": self.task.metric.name,
-            "valid": self.best.valid,
-            "test": self._score("test"),
+            "valid": None if self.best.valid is None else float(self.best.valid),
+            **reported("test", self._score("test")),
             "best_epoch": None if self.best.valid is None else self.best.epoch,
             "steps": steps,
             "devices": self.world.size,

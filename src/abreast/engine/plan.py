@@ -34,6 +34,7 @@ class Plan:
         enough = max(DEFAULT_EPOCHS, math.ceil(FEWEST_DEFAULT_STEPS / self.steps_per_epoch))
         self.epochs = recipe.epochs or enough
         self.total_steps = self.epochs * self.steps_per_epoch
+        self.lr = recipe.own_schedule() or self._lr
 
     def last_step(self, max_steps: int | None) -> int:
         return min(self.total_steps, max_steps or self.total_steps)
@@ -49,7 +50,7 @@ class Plan:
                 key = keys.derive(seed, "step", number)
                 yield Step(number, epoch, index + 1 == per_epoch, ids, key, self.lr(number))
 
-    def lr(self, step: int) -> float:
+    def _lr(self, step: int) -> float:
         recipe = self.recipe
         if step <= recipe.warmup_steps:
             return recipe.lr * step / recipe.warmup_steps

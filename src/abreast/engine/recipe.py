@@ -1,7 +1,8 @@
 """The options of every task: the recipe decides the result, the runtime only the speed."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar, Literal, Self
 
 from abreast.errors import InputError
 from abreast.options import Options, option
@@ -10,6 +11,9 @@ from abreast.options import Options, option
 @dataclass(frozen=True)
 class Recipe(Options):
     """A task's recipe extends this one, and may change its defaults."""
+
+    # Whether weight decay reaches biases and norms too.
+    decays_vectors: ClassVar[bool] = True
 
     epochs: int | None = option(
         None, "Passes over the training set.", at_least=1, shown="10, or enough for 300 steps"
@@ -53,6 +57,14 @@ class Recipe(Options):
             raise InputError(
                 "--patience needs validation scores.\nRemove either it or --eval none."
             )
+
+    def own_schedule(self) -> Callable[[int], float] | None:
+        """The rate at each step, where a task has a schedule that the engine doesn't."""
+        return None
+
+    def for_trained_model(self) -> Self:
+        """The recipe without the files that only the start of training needs."""
+        return self
 
 
 @dataclass(frozen=True)

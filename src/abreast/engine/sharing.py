@@ -22,7 +22,7 @@ LARGEST_COPIED_TABLE, LARGEST_PRIVATE_TABLE = 2**23, 2**30  # bytes
 FEWEST_CHUNKS_SHOWN = 8
 
 Batch = TypeVar("Batch")
-Compute = Callable[[Tensor], Tensor]  # some ids, perhaps none -> a row for each
+Compute = Callable[[Tensor], Tensor]  # some ids, perhaps none -> their rows, in order
 
 
 class Sharing:
@@ -35,12 +35,18 @@ class Sharing:
         return moved(batch, self._world.device)
 
     def map_rows(self, compute: Compute, ids: Tensor, chunk: int) -> Tensor:
-        """The rows of all `ids`, in their order, on every rank's CPU. For final outputs."""
+        """The rows of all `ids`, in their order, on every rank's CPU. For final outputs.
+
+        An id may have any number of rows.
+        """
         parts = [rows.cpu() for _, rows in self._own_rows(compute, ids, chunk)]
         return self._world.concatenate(torch.cat(parts))
 
     def map_table(self, compute: Compute, ids: Tensor, chunk: int) -> Tensor:
-        """Like `map_rows`, but ranks map one copy of a large table, which may exceed RAM."""
+        """Like `map_rows`, but ranks map one copy of a large table, which may exceed RAM.
+
+        Each id must have one row.
+        """
         sample = compute(ids[:0])
         shape = len(ids), *sample.shape[1:]
         size, is_alone = math.prod(shape) * sample.itemsize, self._world.size == 1

@@ -1,7 +1,7 @@
 """What the engine needs from a task. A task knows nothing of ranks."""
 
 from dataclasses import dataclass
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, Self, TypeVar
 
 from torch import Tensor, nn
 
@@ -22,6 +22,23 @@ class Metric:
     higher_is_better: bool
 
 
+class Score(float):
+    """A score that is the mean of one for each class. A class that was skipped has None."""
+
+    per_class: dict[str, float | None]
+
+    def __new__(cls, value: float, per_class: dict[str, float | None]) -> Self:
+        score = super().__new__(cls, value)
+        score.per_class = per_class
+        return score
+
+
+def reported(name: str, score: float | None) -> dict[str, Any]:
+    """A score as it stands in a result."""
+    parts = {"per_class": score.per_class} if isinstance(score, Score) else {}
+    return {name: None if score is None else float(score), **parts}
+
+
 class Task(Protocol[Batch]):
     train_size: int
     metric: Metric
@@ -29,10 +46,10 @@ class Task(Protocol[Batch]):
     def build_model(self) -> nn.Module:
         """A new model. The engine seeds it, and sets its precision and device."""
 
-    def load(self, ids: Tensor, key: int) -> Batch:
+    def load(self, ids: Tensor, key: int, step: int) -> Batch:
         """The batch for some of `range(train_size)`, perhaps none, with all randomness from `key`.
 
-        It must be pure and thread-safe. The engine moves the tensors in it to the device.
+        `step` counts from 1. It must be pure and thread-safe. The engine moves its tensors.
         """
 
     def loss(self, model: nn.Module, batch: Batch) -> Loss:

@@ -1,7 +1,6 @@
 """One optimiser step, with the gradient that a single process would compute."""
 
 import inspect
-from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Generic
 
@@ -47,7 +46,9 @@ class Trainer(Generic[Batch]):
 
     def load(self, step: Step) -> list[Batch]:
         """This rank's share of each of its micro-batches."""
-        return [self.task.load(ids, step.key) for ids in self.placement.shares(step.ids)]
+        return [
+            self.task.load(ids, step.key, step.number) for ids in self.placement.shares(step.ids)
+        ]
 
     def take(self, step: Step, batches: list[Batch]) -> tuple[float, int]:
         """Update the model. Returns the loss summed over all ranks, and its count of labels."""
@@ -136,7 +137,11 @@ def _distributed(objective: nn.Module, overlap: bool) -> DistributedDataParallel
     return DistributedDataParallel(objective, **settings)
 
 
-def _optimizer(parameters: Iterable[nn.Parameter], recipe: Recipe) -> torch.optim.Optimizer:
+def _optimizer(trained: list[nn.Parameter], recipe: Recipe) -> torch.optim.Optimizer:
+    parameters: list[dict[str, Any]] = [{"params": trained}]
+    if not recipe.decays_vectors:
+        vectors = {"params": [p for p in trained if p.ndim < 2], "weight_decay": 0.0}
+        parameters = [{"params": [p for p in trained if p.ndim >= 2]}, vectors]
     common: dict[str, Any] = {"lr": recipe.lr, "weight_decay": recipe.weight_decay}
     match recipe.optimizer:
         case "adam":

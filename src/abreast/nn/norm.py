@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from abreast import kernels
 from abreast.kernels.activation import Activation
@@ -42,6 +43,22 @@ class BatchNorm(nn.Module):
                 variance = unbiased * ((count - 1) / count)
         statistics = mean, (variance + self.eps).rsqrt(), rows, self.team
         return _Normalize.apply(x, self.weight, self.bias, activation, statistics)
+
+    def of_images(self, x: Tensor) -> Tensor:
+        """The norm alone, on [images, channels, height, width], where every pixel is a row."""
+        if self.training and (self.team.size > 1 or x.numel() <= x.shape[1]):
+            pixels = x.permute(0, 2, 3, 1)
+            rows = pixels.flatten(0, 2)
+            nothing = Activation(rows.new_zeros(len(rows), dtype=torch.int64), relu=False)
+            return self(rows, nothing).view(pixels.shape).permute(0, 3, 1, 2)
+        # With nothing to exchange, PyTorch's kernels are the faster for so few channels.
+        mean, variance = self.running_mean, self.running_var
+        if self.training:
+            self.observed.append(x.new_zeros(2, x.shape[1]))
+            mean, variance = self.observed[-1]  # which a momentum of 1 overwrites
+        return functional.batch_norm(
+            x, mean, variance, self.weight, self.bias, self.training, 1, self.eps
+        )
 
 
 def _team_moments(x: Tensor, team: World) -> tuple[int, Tensor]:

@@ -7,13 +7,14 @@ from typing import Any
 import torch
 from torch import nn
 
-from abreast.data.output import write_table
 from abreast.data.store import Facts, Store
 from abreast.engine import loop, matching
 from abreast.engine.folder import RunFolder
 from abreast.engine.recipe import Recipe
 from abreast.engine.sharing import Sharing
+from abreast.engine.task import reported
 from abreast.engine.trainer import Trainer, initial_model
+from abreast.options import Options
 from abreast.progress import Progress
 from abreast.tasks.kind import Kind, PredictingTask
 from abreast.world import World
@@ -49,15 +50,17 @@ def evaluate(
 ) -> dict[str, Any]:
     task, model = setup.open_trained(run, world)
     score = loop.evaluate(task, model, split, Sharing(world, progress))
-    return {"metric": task.metric.name, "split": split, "score": score}
+    return {"metric": task.metric.name, "split": split, **reported("score", score)}
 
 
 @torch.no_grad()
-def predict(setup: Setup, run: RunFolder, out: Path, world: World, progress: Progress) -> None:
+def predict(
+    setup: Setup, run: RunFolder, out: Path, options: Options, world: World, progress: Progress
+) -> None:
     task, model = setup.open_trained(run, world)
-    parts = task.predict(model, Sharing(world, progress))
+    parts = task.predict(model, Sharing(world, progress), options)
     if world.leads:
-        write_table(out, parts)
+        task.write(out, parts, options)
     for _ in parts:  # the other ranks only help to compute them
         pass
 

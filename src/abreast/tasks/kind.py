@@ -1,11 +1,10 @@
 """What the API needs to know about a kind of task."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-import pyarrow as pa
 import torch
 from torch import nn
 
@@ -16,10 +15,18 @@ from abreast.engine.task import Task
 from abreast.options import Options
 from abreast.progress import Progress
 
+Given = Mapping[str, Any]  # options that the user set
+# Both take a path to data, and the kind's reading options.
+ListFiles = Callable[[Path, Any], list[Path]]
+Convert = Callable[[Path, Any, StoreWriter, Progress], Facts]
+
 
 class PredictingTask(Task[Any], Protocol):
-    def predict(self, model: nn.Module, sharing: Sharing) -> Iterator[pa.Table]:
-        """Predictions for everything in the store, in order."""
+    def predict(self, model: nn.Module, sharing: Sharing, options: Any) -> Iterator[Any]:
+        """Predictions for everything in the store, in order, a part at a time."""
+
+    def write(self, out: Path, parts: Iterator[Any], options: Any) -> None:
+        """Write those parts. Only one rank does."""
 
 
 @dataclass(frozen=True)
@@ -27,10 +34,9 @@ class Kind:
     name: str
     recipe: type[Recipe]
     reading: type[Options]
-    # The files that the data at a path consists of.
-    source_files: Callable[[Path], list[Path]]
-    # Read them into a store, given the reading options.
-    convert: Callable[[Path, Any, StoreWriter, Progress], Facts]
+    # The files that data consists of, and reading them into a store.
+    source_files: ListFiles
+    convert: Convert
     # Lines that tell the user what was read.
     describe: Callable[[Facts], list[str]]
     # The recipe with the choices that depend on the data filled in.
@@ -43,6 +49,12 @@ class Kind:
     check_scorable: Callable[[Store, Any, Facts, str, Progress], None]
     # The options for reading other data as the training data was, given its options and facts.
     reading_like: Callable[[dict[str, Any], Facts, Path], dict[str, Any]] = lambda same, *_: same
-    # Like `convert`, where prediction needs less than training does; and its reading options.
-    convert_inputs: Callable[[Path, Any, StoreWriter, Progress], Facts] | None = None
-    input_options: type[Options] = Options
+    # Where options' defaults depend on files or data: the checks that can come before the data is
+    # read, in place of building the recipe, and then those defaults.
+    check_options: Callable[[Given], object] | None = None
+    defaults: Callable[[Given, Facts, Progress], dict[str, Any]] = lambda *_: {}
+    # In place of `source_files` and `convert`, where prediction needs less than training does.
+    inputs: tuple[ListFiles, Convert] | None = None
+    # The options of prediction, and the suffixes of the files that it writes.
+    predicting: type[Options] = Options
+    predictions: tuple[str, ...] = (".csv", ".parquet")

@@ -12,6 +12,7 @@ from abreast.data.tables import listed
 from abreast.engine.task import Metric
 from abreast.errors import InputError, RunError
 from abreast.progress import Progress
+from abreast.tasks.targets import unseen_classes
 
 METRICS = {  # for each kind of target; the first is the default
     "binary": ("rocauc", "ap", "accuracy"),
@@ -33,8 +34,7 @@ def finite(outputs: Tensor) -> Tensor:
 
 def note_unseen(classes: Sequence[Any], trained: Sequence[Any], progress: Progress) -> None:
     """Name the classes of other data that a model can't predict."""
-    known = {str(name).casefold() for name in trained}
-    if unseen := [str(name) for name in classes if str(name).casefold() not in known]:
+    if unseen := unseen_classes(classes, trained):
         progress.note(f"The model wasn't trained on {listed(unseen)}: these count as wrong")
 
 
@@ -83,7 +83,7 @@ def check_scorable(
     if len(skipped) == len(variety):
         raise InputError(
             f"{source}: {metric} isn't defined on the {split} split, where no target has {lack}.\n"
-            "Split the data in another way (--split-by random), or choose another --metric."
+            "Check the labels, split them in another way, or choose another --metric."
         )
     if skipped:
         names = ", ".join(f'"{name}"' for name in skipped)

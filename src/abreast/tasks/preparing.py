@@ -25,7 +25,7 @@ def store_for(kind: Kind, data: Path, given: Mapping[str, Any], progress: Progre
     if Store.is_at(data):
         return _checked(Store.open(data), kind, given)
     reading = kind.reading.take_from(given)
-    source, folder = _stamp(kind, data), cached_folder(kind, data, reading)
+    source, folder = _stamp(kind, data, reading), cached_folder(kind, data, reading)
     with filelock.FileLock(f"{folder}.lock"):
         if store := _current(folder, source, reading):
             return store
@@ -39,7 +39,7 @@ def prepare_at(kind: Kind, data: Path, reading: Options, folder: Path, progress:
     """Convert `data` into `folder`, unless that is its store already."""
     if Store.is_at(data):
         raise InputError(f"{data}: is a store already.\nTrain on it, or copy it.")
-    source = _stamp(kind, data)
+    source = _stamp(kind, data, reading)
     if store := _current(folder, source, reading):
         progress.note(f"{folder} is up to date")
         return store
@@ -57,13 +57,14 @@ def inputs_for(
     kind: Kind, data: Path, given: Mapping[str, Any], progress: Progress
 ) -> Iterator[Store]:
     """A store to predict from. If it can't serve for training too, it lasts only for the block."""
-    if kind.convert_inputs is None or Store.is_at(data):
+    if kind.inputs is None or Store.is_at(data):
         yield store_for(kind, data, given, progress)
         return
-    source, reading = _stamp(kind, data), kind.reading.take_from(given)
+    kind = replace(kind, source_files=kind.inputs[0], convert=kind.inputs[1])
+    reading = kind.reading.take_from(given)
+    source = _stamp(kind, data, reading)
     with tempfile.TemporaryDirectory(dir=files.cache_folder("scratch")) as folder:
-        inputs_only = replace(kind, convert=kind.convert_inputs)
-        yield _convert(inputs_only, data, reading, source, Path(folder, "inputs"), progress)
+        yield _convert(kind, data, reading, source, Path(folder, "inputs"), progress)
 
 
 def cached_folder(kind: Kind, data: Path, reading: Options) -> Path:
@@ -72,11 +73,11 @@ def cached_folder(kind: Kind, data: Path, reading: Options) -> Path:
     return files.cache_folder("stores") / f"{kind.name}-{digest[:16]}"
 
 
-def _stamp(kind: Kind, data: Path) -> dict[str, Any]:
+def _stamp(kind: Kind, data: Path, reading: Options) -> dict[str, Any]:
     """What changes when the data does, without reading it."""
     if not data.exists():
         raise InputError(f"{data}: no such file or folder.\nCheck the path to the data.")
-    stats = [(path.name, path.stat()) for path in kind.source_files(data)]
+    stats = [(path.name, path.stat()) for path in kind.source_files(data, reading)]
     # A copy that keeps the modification time still has a new change time.
     stamps = [[name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns] for name, stat in stats]
     return {"location": str(data.resolve()), "files": stamps}
@@ -119,6 +120,6 @@ def _checked(store: Store, kind: Kind, given: Mapping[str, Any]) -> Store:
         if name in given and wanted != store.reading[name]:
             raise InputError(
                 f"{store.folder}: was prepared with another setting of {flag(name)} "
-                f"({store.reading[name]}).\nLeave it out, or prepare the data again."
+                f"({store.reading[name] or 'the default'}).\nLeave it out, or prepare it again."
             )
     return store

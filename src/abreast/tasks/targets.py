@@ -1,5 +1,6 @@
 """What a model predicts: binary tasks, one of several classes, or numbers. Any may be missing."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -35,7 +36,11 @@ class Labels:
 
 
 def encode(
-    labels: Labels, kind: str | None, splits: Mapping[str, NDArray[np.int64]], source: str
+    labels: Labels,
+    kind: str | None,
+    positive: str | None,
+    splits: Mapping[str, NDArray[np.int64]],
+    source: str,
 ) -> Facts:
     """Decide the targets' kind unless it is given, and rewrite `labels.values` for it.
 
@@ -43,14 +48,16 @@ def encode(
     """
     columns = list(zip(labels.values.T, labels.words, strict=True))
     kind = kind or _inferred([_suggested(*column) for column in columns], labels.names, source)
+    if positive and kind != "binary":
+        raise InputError(f"{source}: has {kind} targets.\nLeave out --positive-class.")
     classes = []
     for name, (values, words) in zip(labels.names, columns, strict=True):
-        if problem := _misfit(kind, values, words, len(columns)):
+        if problem := _misfit(kind, values, words, len(columns), positive):
             raise InputError(
                 f'{source}: "{name}" can\'t be a {kind} target, because {problem}.\n'
-                "Change --target-kind or --label-column."
+                "Change --label-column or the options that describe it."
             )
-        classes.append(None if kind == "regression" else _renumber(values, words, kind))
+        classes.append(None if kind == "regression" else _renumber(values, words, kind, positive))
     return {
         "kind": kind,
         "names": labels.names,
@@ -72,6 +79,8 @@ def _distinct(values: NDArray[Any]) -> NDArray[Any]:
 def _suggested(values: NDArray[Any], words: list[str] | None) -> str:
     distinct = _distinct(values)
     if words is not None or np.isin(distinct, (0, 1)).all():
+        if len(distinct) > MOST_CLASSES_INFERRED:
+            return "text"
         return "binary" if len(distinct) <= 2 else "multiclass"
     if -1 <= distinct[0] <= 1 and (distinct == distinct.round()).all():
         if len(distinct) == 2:
@@ -82,6 +91,11 @@ def _suggested(values: NDArray[Any], words: list[str] | None) -> str:
 
 
 def _inferred(suggested: list[str], names: list[str], source: str) -> str:
+    if "text" in suggested:
+        raise InputError(
+            f'{source}: "{names[suggested.index("text")]}" has over {MOST_CLASSES_INFERRED} '
+            "different words.\nIf they really are classes, pass --target-kind multiclass."
+        )
     if len(suggested) == 1 or set(suggested) == {"binary"}:
         return suggested[0]
     if "regression" in suggested and "binary" not in suggested:
@@ -97,10 +111,14 @@ def _inferred(suggested: list[str], names: list[str], source: str) -> str:
     )
 
 
-def _misfit(kind: str, values: NDArray[Any], words: list[str] | None, columns: int) -> str:
+def _misfit(
+    kind: str, values: NDArray[Any], words: list[str] | None, columns: int, positive: str | None
+) -> str:
     distinct = _distinct(values)
     if kind == "regression":
         return "" if words is None else "it holds words"
+    if positive and unseen_classes([positive], _classes(values, words)):
+        return f'it has no class "{positive}"'
     if kind == "binary":
         return f"it has {len(distinct):,} different values" if len(distinct) > 2 else ""
     if columns > 1:
@@ -108,17 +126,33 @@ def _misfit(kind: str, values: NDArray[Any], words: list[str] | None, columns: i
     return "" if (distinct == distinct.round()).all() else "it holds fractions"
 
 
-def _renumber(values: NDArray[Any], words: list[str] | None, kind: str) -> list[Any]:
+def _classes(values: NDArray[Any], words: list[str] | None) -> list[Any]:
+    numbers = [
+        int(value) if value == value.round() else float(value) for value in _distinct(values)
+    ]
+    return numbers if words is None else [words[int(place)] for place in numbers]
+
+
+def _renumber(
+    values: NDArray[Any], words: list[str] | None, kind: str, positive: str | None
+) -> list[Any]:
     """Replace each label by its class's place in the list that is returned."""
-    distinct, known = _distinct(values), ~np.isnan(values)
-    classes: list[Any] = [int(v) if v == v.round() else float(v) for v in distinct]
-    if words is not None:
-        classes = [words[place] for place in classes]
+    distinct, known, classes = _distinct(values), ~np.isnan(values), _classes(values, words)
     places = np.arange(len(classes))
-    if kind == "binary" and all(_truth(name) is not None for name in classes):
+    if kind == "binary" and not positive and all(_truth(name) is not None for name in classes):
         places, classes = np.array([_truth(name) for name in classes], int), [0, 1]
+    elif kind == "binary" and len(classes) == 2:
+        first, second = (str(name).casefold() for name in classes)
+        if first == positive.casefold() if positive else _negates(second, first):
+            places, classes = places[::-1], classes[::-1]
     values[known] = places[np.searchsorted(distinct, values[known])]
     return classes
+
+
+def _negates(word: str, other: str) -> bool:
+    """As "non-inhibitor" does "inhibitor", and "BBB-" does "BBB+"."""
+    is_signed = word.endswith("-") and other == word[:-1] + "+"
+    return is_signed or bool(re.fullmatch(rf"(non|not|no|in|un)[-_ ]?{re.escape(other)}", word))
 
 
 def _truth(label: str | float) -> bool | None:
@@ -138,11 +172,15 @@ def _standardisation(values: NDArray[Any], train: NDArray[np.int64], kind: str) 
 def describe(targets: Facts) -> str:
     names, classes = targets["names"], targets["classes"]
     kind = f"{len(names):,} {targets['kind']}"
-    if targets["kind"] == "multiclass":
-        kind += f" of {len(classes[0]):,} classes"
     text = f"Targets: {kind} ({listed(names)}), with {targets['missing']:,} labels missing"
+    if targets["kind"] == "multiclass":
+        text += (
+            f"; the {len(classes[0]):,} classes are {listed([str(name) for name in classes[0]])}"
+        )
     if targets["kind"] == "binary" and any(pair != [0, 1] for pair in classes):
-        text += f"; positive is {listed([str(pair[-1]) for pair in classes])}"
+        text += (
+            f"; positive is {listed([str(pair[-1]) for pair in classes])} (see --positive-class)"
+        )
     return text
 
 
@@ -160,6 +198,12 @@ def loss(kind: str, outputs: Tensor, labels: Tensor) -> Loss:
     else:
         each = (outputs - filled).square()
     return Loss(torch.where(known, each, 0).sum(), known.sum())
+
+
+def unseen_classes(classes: Sequence[Any], trained: Sequence[Any]) -> list[str]:
+    """Those of other data's classes that a model doesn't have."""
+    known = {str(name).casefold() for name in trained}
+    return [str(name) for name in classes if str(name).casefold() not in known]
 
 
 def as_classes_of(

@@ -130,3 +130,20 @@ def test_a_model_from_an_ogb_folder_predicts_the_same_from_its_smiles(real_data,
     outs = run.predict(out=tmp_path / "a.csv"), run.predict(table, out=tmp_path / "b.csv")
     stored, parsed = (np.array([float(row[name]) for row in read_csv(out)]) for out in outs)
     assert np.isclose(stored, parsed).mean() > 0.95  # OGB's files come from an older RDKit
+
+
+def test_an_external_table_is_scored_whole_however_small_and_empty_rows_keep_their_place(tmp_path):
+    run = trained(tmp_path, {"smiles": SMILES, "y": np.linspace(0, 9, 68), "split": splits(68)})
+    (tmp_path / "new.csv").write_text("mol,value\nCCO,1.5\n,\nC1,2\nCCC,4\n")
+    rows = read_csv(run.predict(tmp_path / "new.csv", out=tmp_path / "p.csv", smiles_column="mol"))
+    assert [bool(row["error"]) for row in rows] == [False, True, True, False]
+    options = {
+        "smiles_column": "mol",
+        "label_column": "value",
+        "on_bad_rows": "skip",
+        "metric": "mae",
+    }
+    score = run.evaluate(tmp_path / "new.csv", split="all", **options)["score"]
+    assert score == pytest.approx(
+        (abs(float(rows[0]["y"]) - 1.5) + abs(float(rows[3]["y"]) - 4)) / 2
+    )

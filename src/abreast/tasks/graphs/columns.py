@@ -12,10 +12,11 @@ from abreast.data.tables import Table, listed
 from abreast.errors import InputError
 from abreast.tasks.targets import NO, YES, Labels
 
-USUAL_NAMES = ("label", "target", "y")
+USUAL_NAMES = ("label", "y")
 NAME_OF_AN_ID = re.compile(
     r"(.*[\W_])?(c?id|index|num|number|no)|unnamed.*|column \d+", re.IGNORECASE
 )
+LIKE_A_NUMBER = re.compile(r"[<>=~≤≥\[(\s]*[-+]?\.?\d")
 MOST_WORDS_GUESSED = 20
 
 
@@ -33,7 +34,7 @@ class Parsed:
 
 
 def read_labels(
-    table: Table, wanted: tuple[str, ...] | None, taken: set[int], bad: BadRows
+    table: Table, wanted: tuple[str, ...] | None, kind: str | None, taken: set[int], bad: BadRows
 ) -> tuple[Labels, list[str]]:
     """The `wanted` columns, or else the evident ones that aren't `taken`; and the others' names."""
     usual = table.find(*USUAL_NAMES) if not wanted else None
@@ -44,6 +45,7 @@ def read_labels(
     rest = [i for i in range(len(table.columns)) if i not in taken]
     chosen = [_parsed(column, table) for column in read_columns(table, named or rest)]
     chosen = chosen if named else _evident(chosen, table)
+    chosen = [_as_target(parsed, kind, table) for parsed in chosen]
     names = [parsed.column.name for parsed in chosen]
     for name in names:
         table.find(name)  # refuses a name that several columns have
@@ -60,9 +62,29 @@ def read_labels(
     return Labels(names, values, [parsed.words for parsed in chosen]), unused
 
 
+def _as_target(parsed: Parsed, kind: str | None, table: Table) -> Parsed:
+    """Text such as ">10000", "12%" or "NT" among numbers is a class only if the user says so."""
+    words = parsed.words
+    if words is not None and kind in (None, "regression"):
+        if kind or any(LIKE_A_NUMBER.match(word) for word in words):
+            return Parsed(parsed.column, as_numbers(parsed.column, table), None)
+    elif kind == "multiclass" and np.isinf(parsed.values).any():
+        return _as_words(parsed.column)
+    return parsed
+
+
 def _parsed(column: Column, table: Table) -> Parsed:
-    if (numbers := as_numbers(column, table)) is not None:
-        return Parsed(column, numbers, None)
+    """As numbers, unless most of its cells are words."""
+    numbers, counts = (
+        as_numbers(column, table),
+        np.bincount(column.codes, minlength=len(column.texts)),
+    )
+    if counts[np.isinf(numbers)].sum() > counts[np.isfinite(numbers)].sum():
+        return _as_words(column)
+    return Parsed(column, numbers, None)
+
+
+def _as_words(column: Column) -> Parsed:
     words, places = as_names(column)
     return Parsed(column, places, words)
 
@@ -75,11 +97,11 @@ def _evident(candidates: list[Parsed], table: Table) -> list[Parsed]:
         if np.isfinite(parsed.values).any() and not NAME_OF_AN_ID.fullmatch(parsed.column.name)
     ]
     numeric = [parsed for parsed in filled if parsed.words is None or parsed.is_binary]
-    if len(numeric) == 1 or (numeric and all(parsed.is_binary for parsed in numeric)):
-        return numeric
     few_words = [parsed for parsed in filled if 1 < len(parsed.words or ()) <= MOST_WORDS_GUESSED]
-    if not numeric and len(few_words) == 1:
-        return few_words
+    if numeric and all(parsed.is_binary for parsed in numeric):
+        return numeric
+    if len(numeric + few_words) == 1:
+        return numeric + few_words
     raise InputError(
         f"{table.path}: it isn't evident what to predict. It has {listed(table.columns)}.\n"
         "Name a column with --label-column, which can be repeated."

@@ -18,7 +18,7 @@ OPTIONS_OF_TABLES = ("smiles_column", "id_column", "split_column", "split_by")
 LABELS_PER_CHUNK = 2**14
 
 
-def source_files(data: Path) -> list[Path]:
+def source_files(data: Path, reading: object) -> list[Path]:
     if data.is_file():
         return [data]
     if (data / "raw").is_dir():
@@ -41,7 +41,9 @@ def convert(data: Path, reading: GraphReading, store: StoreWriter, progress: Pro
         facts = ogb_folder.write_graphs(data, reading.directed, store, progress)
         labels, splits = ogb_folder.read_labels(data, facts["graphs"], reading.label_column)
         facts |= {"split_by": "folder", "metric": ogb_folder.official_metric(data, labels)}
-    facts["targets"] = targets.encode(labels, reading.target_kind, with_all(splits), str(data))
+    facts["targets"] = targets.encode(
+        labels, reading.target_kind, reading.positive_class, with_all(splits), str(data)
+    )
     starts = range(0, facts["graphs"], LABELS_PER_CHUNK)
     store.write("labels", np.float32, (labels.values[i : i + LABELS_PER_CHUNK] for i in starts))
     for split, ids in splits.items():
@@ -55,7 +57,7 @@ def convert_inputs(
     """Only the graphs, for prediction: no labels are needed, and no row stops the rest."""
     if not data.is_file():
         return ogb_folder.write_graphs(data, reading.directed, store, progress)
-    source = SmilesTable(data, reading)
+    source = SmilesTable(data, reading, keeps_empty_rows=True)
     facts = source.write(store, False, progress).facts
     if len(source.bad):
         progress.note(

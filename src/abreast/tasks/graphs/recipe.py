@@ -5,7 +5,7 @@ from typing import Literal
 
 from abreast.engine.recipe import Recipe
 from abreast.errors import InputError
-from abreast.options import Options, option, redefault
+from abreast.options import Options, internal, option, redefault
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,7 @@ class GraphReading(MoleculeColumns):
     target_kind: Literal["binary", "multiclass", "regression"] | None = option(
         None, "What the labels are.", shown="inferred from them"
     )
+    positive_class: str | None = option(None, "Which of two labels is positive.", shown="inferred")
     split_column: str | None = option(None, "A column of train, valid and test.", shown="split")
     split_by: Literal["scaffold", "random"] | None = option(
         None, "How to split a table 80/10/10.", shown="its split column, or else scaffold"
@@ -33,6 +34,7 @@ class GraphReading(MoleculeColumns):
     split_seed: int = option(0, "Decides a random split.", at_least=0, below=2**63)
     on_bad_rows: Literal["error", "skip"] = option("error", "What to do about a table's bad rows.")
     directed: bool = option(False, "Add no reverse edges to graphs in OGB's layout.")
+    scored_split: str | None = internal(None)  # the only one needed, when data is evaluated
 
     def __post_init__(self) -> None:
         super().__post_init__()

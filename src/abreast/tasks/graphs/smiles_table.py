@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from abreast.data.bad_rows import BadRows
 from abreast.data.cells import read_columns
-from abreast.data.splits import SPLITS, Splits
+from abreast.data.splits import ALL, SPLITS, Splits, needed_splits
 from abreast.data.store import Facts, StoreWriter
 from abreast.data.tables import Table, listed, open_table
 from abreast.errors import InputError
@@ -35,10 +35,16 @@ class Written:
 
 
 class SmilesTable:
-    def __init__(self, path: Path, names: MoleculeColumns) -> None:
+    def __init__(self, path: Path, names: MoleculeColumns, keeps_empty_rows: bool = False) -> None:
         molecules.require_rdkit()
         smiles = names.smiles_column or "smiles"
         self.table: Table = open_table(path, smiles)
+        self.table.keeps_empty_rows = keeps_empty_rows
+        if self.table.find(smiles) is None and path.suffix.lower() in (".smi", ".sdf", ".mol"):
+            raise InputError(
+                f"{path}: only tables of SMILES with a header are read.\n"
+                'Convert it to CSV, or start a .smi file with the line "smiles id".'
+            )
         self.smiles = self.table.require(smiles, "--smiles-column")
         self.ids = self.optional(names.id_column, "id", "--id-column")
         self.bad = BadRows(self.table)
@@ -84,7 +90,8 @@ def read_for_training(
     source = SmilesTable(path, reading)
     table, bad = source.table, source.bad
     split = source.optional(reading.split_column, "split", "--split-column")
-    method = reading.split_by or ("scaffold" if split is None else "column")
+    method: str = reading.split_by or ("scaffold" if split is None else "column")
+    method = "none" if reading.scored_split == ALL else method
     taken = {column for column in (source.smiles, source.ids, split) if column is not None}
     for name in reading.label_column or ():
         if table.find(name) in taken:
@@ -92,7 +99,7 @@ def read_for_training(
                 f'{path}: "{name}" can\'t be a label, because it holds the SMILES, ids or splits.\n'
                 "Name another --label-column."
             )
-    labels, unused = read_labels(table, reading.label_column, taken, bad)
+    labels, unused = read_labels(table, reading.label_column, reading.target_kind, taken, bad)
     written = source.write(store, method == "scaffold", progress)
     assignment = np.full(source.rows, splitting.NONE, np.int8)
     if split is not None and method == "column":
@@ -103,10 +110,15 @@ def read_for_training(
     labels.values[~good] = np.nan
     if method == "scaffold":
         assignment[good] = splitting.by_scaffold(written.scaffolds[good])
+    elif method == "none":
+        assignment[good] = splitting.TEST
     elif method == "random":
         assignment[good] = splitting.at_random(int(good.sum()), reading.split_seed)
     splits = {name: np.flatnonzero(good & (assignment == i)) for i, name in enumerate(SPLITS)}
-    _check_filled(splits, labels, method, path)
+    needed = needed_splits(reading.scored_split)
+    _check_filled(
+        {name: ids for name, ids in splits.items() if name in needed}, labels, method, path
+    )
     notes = [f"Columns not used: {listed(unused)}"] if unused else []
     if len(bad):
         notes += [f"Skipped {len(bad):,} of {source.rows:,} rows:", *bad.listing(written.numbers)]
@@ -122,8 +134,10 @@ def _check_filled(splits: Splits, labels: Labels, method: str, path: Path) -> No
     fixes = {
         "column": "Mark some rows as train, as valid and as test, or pass --split-by scaffold.",
         "scaffold": "There may be too few scaffolds: pass --split-by random.",
+        "none": "Label some rows.",
         "random": "Label more rows, or give a --split-column.",
     }
     for name, ids in splits.items():
         if not labelled[ids].any():
-            raise InputError(f"{path}: the {name} split has no labelled molecule.\n{fixes[method]}")
+            problem = "has no labelled molecule" if len(ids) else "is empty"
+            raise InputError(f"{path}: the {name} split {problem}.\n{fixes[method]}")

@@ -12,6 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from abreast.data.output import write_table
 from abreast.data.splits import split_ids
 from abreast.data.store import Facts, Store
 from abreast.data.tables import open_table, plain_name
@@ -19,6 +20,7 @@ from abreast.engine.sharing import Sharing
 from abreast.engine.task import Loss
 from abreast.engine.trainer import dtype_of
 from abreast.errors import InputError
+from abreast.options import Options
 from abreast.progress import Progress
 from abreast.tasks import metrics, targets
 from abreast.tasks.graphs import converting
@@ -59,7 +61,7 @@ class GraphTask:
             self.recipe, self.trained_on["inputs"], targets.output_count(self.targets)
         )
 
-    def load(self, ids: Tensor, key: int) -> tuple[GraphBatch, Tensor]:
+    def load(self, ids: Tensor, key: int, step: int = 1) -> tuple[GraphBatch, Tensor]:
         graph_ids = self._train_graphs[ids]
         labels = (self._labels[graph_ids.numpy()] - self.mean) / self.deviation
         return self.graphs.batch(graph_ids, key), torch.from_numpy(labels).to(self.dtype)
@@ -70,9 +72,10 @@ class GraphTask:
     def evaluate(self, model: nn.Module, split: str, sharing: Sharing) -> float:
         ids = split_ids(self.store, split)
         labels = self._labels[ids.numpy()]
-        if self.targets["kind"] == "multiclass":
-            found = self.store.facts["targets"]["classes"][0]
-            labels = targets.as_classes_of(labels, found, self.targets["classes"][0])
+        classes = zip(self.store.facts["targets"]["classes"], self.targets["classes"], strict=True)
+        for column, (found, trained) in zip(labels.T, classes, strict=True):
+            if found != trained:
+                column[:] = targets.as_classes_of(column, found, trained)
         return metrics.score(self.metric.name, self._outputs(model, ids, sharing), labels)
 
     def _outputs(self, model: nn.Module, ids: Tensor, sharing: Sharing) -> NDArray[np.float64]:
@@ -83,7 +86,7 @@ class GraphTask:
         )
         return metrics.finite(outputs).numpy() * self.deviation + self.mean
 
-    def predict(self, model: nn.Module, sharing: Sharing) -> Iterator[pa.Table]:
+    def predict(self, model: nn.Module, sharing: Sharing, options: Options) -> Iterator[pa.Table]:
         # A target can't have the name of a fixed column.
         names = [f"{n}_predicted" if n in ("id", "error") else n for n in self.targets["names"]]
         for part in torch.arange(len(self.graphs)).split(PREDICTIONS_PER_PART):
@@ -103,6 +106,9 @@ class GraphTask:
         values = torch.from_numpy(outputs)
         values = values.sigmoid() if self.targets["kind"] == "binary" else values
         return list(values.to(self.dtype).T.contiguous().numpy())
+
+    def write(self, out: Path, parts: Iterator[pa.Table], options: Options) -> None:
+        write_table(out, parts)
 
 
 def settle(recipe: GraphRecipe, facts: Facts, progress: Progress) -> GraphRecipe:
@@ -129,14 +135,14 @@ def check_scorable(
 
 def reading_like(trained: dict[str, Any], trained_on: Facts, data: Path) -> dict[str, Any]:
     """How to read other data for the same targets. A table and a folder share few options."""
-    dropped = [*converting.OPTIONS_OF_TABLES, "split_seed"]
+    dropped = [*converting.OPTIONS_OF_TABLES, "split_seed", "positive_class"]
     if data.is_file():
         # A column that was named for training is used only if this table has it too.
         named = {name: trained[name] for name in ("smiles_column", "id_column", "split_column")}
         lacking = [
             name for name, it in named.items() if it and open_table(data, it).find(it) is None
         ]
-        dropped = ["directed", *lacking]
+        dropped = ["directed", "positive_class", *lacking]
     same_targets = {
         "label_column": trained_on["targets"]["names"],
         "target_kind": trained_on["targets"]["kind"],
@@ -152,17 +158,21 @@ def check_fits(store: Store, trained_on: Facts) -> None:
             f"{_in_words(expected)}.\nGive graphs of the same kind."
         )
     ours, theirs = trained_on["targets"], store.facts.get("targets")
-    if theirs and _meaning(theirs) != _meaning(ours):
+    if theirs and not _mean_the_same(theirs, ours):
         raise InputError(
             f"{source}: has other targets than the model.\n  Here: {targets.describe(theirs)}\n"
             f"  Model: {targets.describe(ours)}\nGive data with the same columns and classes."
         )
 
 
-def _meaning(found: Facts) -> tuple[Any, ...]:
-    """Multiclass labels are matched by name, so only binary ones need the same classes."""
-    classes = str(found["classes"]).casefold() if found["kind"] == "binary" else None
-    return found["kind"], [plain_name(name) for name in found["names"]], classes
+def _mean_the_same(found: Facts, trained: Facts) -> bool:
+    """Columns may have been named differently. Classes are matched by name."""
+    names, trained_names = ([plain_name(name) for name in t["names"]] for t in (found, trained))
+    is_reordered = names != trained_names and sorted(names) == sorted(trained_names)
+    if found["kind"] != trained["kind"] or len(names) != len(trained_names) or is_reordered:
+        return False
+    pairs = zip(found["classes"], trained["classes"], strict=True)
+    return found["kind"] != "binary" or all(not targets.unseen_classes(*pair) for pair in pairs)
 
 
 def _in_words(inputs: Facts) -> str:
@@ -183,6 +193,6 @@ GRAPHS = Kind(
     open=GraphTask,
     check_scorable=check_scorable,
     reading_like=reading_like,
-    input_options=MoleculeColumns,
-    convert_inputs=converting.convert_inputs,
+    inputs=(converting.source_files, converting.convert_inputs),
+    predicting=MoleculeColumns,
 )

@@ -30,7 +30,7 @@ class NodeSource:
     stated_counts: dict[str, Rows]  # how many "nodes" and "edges" the files say there are, if so
 
 
-def source_files(data: Path) -> list[Path]:
+def source_files(data: Path, reading: object) -> list[Path]:
     if data.is_file():
         return [data]
     if (data / "raw").is_dir():

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -11,12 +12,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from abreast import keys
+from abreast.data.output import write_table
 from abreast.data.splits import split_ids
 from abreast.data.store import Facts, Store
 from abreast.engine.sharing import Sharing
 from abreast.engine.task import Loss, Metric
 from abreast.engine.trainer import dtype_of
 from abreast.errors import InputError
+from abreast.options import Options
 from abreast.progress import Progress
 from abreast.tasks.kind import Kind
 from abreast.tasks.metrics import finite, note_unseen
@@ -52,7 +55,7 @@ class NodeTask:
     def build_model(self) -> NodeModel:
         return NodeModel(self.recipe, self.graph.features.shape[1], len(self.classes))
 
-    def load(self, ids: Tensor, key: int) -> NodeBatch:
+    def load(self, ids: Tensor, key: int, step: int = 1) -> NodeBatch:
         nodes = self.train_nodes[ids]
         labels = self.labels[nodes]
         targets = torch.searchsorted(self.classes, labels).where(labels != UNLABELLED, UNLABELLED)
@@ -78,7 +81,7 @@ class NodeTask:
         key, hops = keys.derive(self.recipe.seed, "evaluation"), self.recipe.hops
         return lambda ids: model(sharing.to_device(self.graph.neighborhood(ids, hops, key)))
 
-    def predict(self, model: Any, sharing: Sharing) -> Iterator[pa.Table]:
+    def predict(self, model: Any, sharing: Sharing, options: Options) -> Iterator[pa.Table]:
         nodes = torch.arange(len(self.graph))
         logits = exact_logits(self.graph, model, nodes, sharing)
 
@@ -91,6 +94,9 @@ class NodeTask:
             prediction = self.classes[outputs.long()].numpy()
             confidence = confidences.to(dtype_of(self.recipe)).numpy()
             yield pa.table({"id": part.numpy(), "prediction": prediction, "confidence": confidence})
+
+    def write(self, out: Path, parts: Iterator[pa.Table], options: Options) -> None:
+        write_table(out, parts)
 
 
 def settle(recipe: NodeRecipe, facts: Facts, progress: Progress) -> NodeRecipe:

@@ -1,0 +1,107 @@
+"""Writing detections as JSON, and drawing them on their images or video."""
+
+import colorsys
+import json
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from abreast import files
+from abreast.data.store import Store
+from abreast.errors import InputError
+from abreast.tasks.detector.images import Pixels
+from abreast.tasks.detector.media import Video, open_media
+from abreast.tasks.detector.recipe import Detecting
+from abreast.tasks.detector.scoring import Detections
+
+CODECS = {".mp4": "mp4v", ".avi": "MJPG"}
+
+
+def check_drawing(store: Store, options: Detecting) -> None:
+    if options.draw is None:
+        return
+    path = Path(options.draw)
+    if not files.is_vacant(path):
+        raise InputError(f"{path}: already exists.\nChoose another --draw, or delete it.")
+    if ("video" in store.facts) != (path.suffix.lower() in CODECS):
+        wanted = (
+            "an .mp4 or .avi file for a video" if "video" in store.facts else "a folder for images"
+        )
+        raise InputError(f"{path}: can't hold these drawings.\nGive --draw {wanted}.")
+
+
+def write_detections(
+    out: Path,
+    parts: Iterable[tuple[int, Detections]],
+    store: Store,
+    classes: list[str],
+    options: Detecting,
+) -> None:
+    """`parts` has every image in order, with its detections."""
+    check_drawing(store, options)
+    media = open_media(store)
+    with ExitStack() as stack:
+        file = stack.enter_context(
+            stack.enter_context(files.replacing(out)).open("w", encoding="utf-8")
+        )
+        draw = options.draw and stack.enter_context(_drawing(Path(options.draw), media))
+        separator = "\n"
+        file.write("[")
+        for index, rows in parts:
+            where = {"image": media.name(index)} | (
+                {"frame": index} if isinstance(media, Video) else {}
+            )
+            for _, label, confidence, *box in rows.tolist():
+                what = {"label": classes[int(label)], "confidence": round(confidence, 6)}
+                entry = where | what | {"box": [round(corner, 2) for corner in box]}
+                file.write(separator + json.dumps(entry, ensure_ascii=False))
+                separator = ",\n"
+            if draw:
+                draw(media.name(index), _with_boxes(media.read(index), rows, classes))
+        file.write("\n]\n")
+
+
+@contextmanager
+def _drawing(path: Path, media: object) -> Iterator[Callable[[str, Image.Image], None]]:
+    writers: list[Any] = []
+
+    def save(name: str, picture: Image.Image) -> None:
+        files.make_folder((path / name).parent)
+        picture.save(path / name, quality=90)
+
+    def append(name: str, picture: Image.Image) -> None:
+        if not writers:
+            assert isinstance(media, Video)
+            files.make_folder(path.parent)
+            codec = cv2.VideoWriter.fourcc(*CODECS[path.suffix.lower()])
+            writers.append(cv2.VideoWriter(str(path), codec, media.frames_per_second, picture.size))
+        if not writers[0].isOpened():
+            raise InputError(f"{path}: OpenCV can't write this video.\nChoose another --draw.")
+        writers[0].write(cv2.cvtColor(np.asarray(picture), cv2.COLOR_RGB2BGR))
+
+    try:
+        yield append if isinstance(media, Video) else save
+    finally:
+        for writer in writers:
+            writer.release()
+
+
+def _with_boxes(pixels: Pixels, rows: Detections, classes: list[str]) -> Image.Image:
+    picture = Image.fromarray(pixels)
+    pen, unit = ImageDraw.Draw(picture), max(1, round(max(picture.size) / 400))
+    font = ImageFont.load_default(6 * unit + 2)
+    for _, label, confidence, *box in rows[::-1].tolist():  # the surest end up on top
+        # Steps of the golden ratio keep neighbouring classes' hues apart.
+        colour = tuple(
+            round(255 * part) for part in colorsys.hsv_to_rgb(label * 0.618 % 1, 0.9, 0.75)
+        )
+        caption, place = f"{classes[int(label)]} {confidence:.2f}", (box[0] + unit, box[1])
+        pen.rectangle(box, outline=colour, width=unit)
+        pen.rectangle(pen.textbbox(place, caption, font), fill=colour)
+        pen.text(place, caption, "white", font)
+    return picture

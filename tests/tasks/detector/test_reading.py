@@ -1,0 +1,197 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from abreast import InputError
+from abreast.tasks.detector.media import ImageFiles
+from tests.pictures import HEIGHT, WIDTH, image_store, picture, save_voc, voc_object, voc_xml, write
+
+BOX = ("red", 11, 21, 40, 50)
+PIXELS = picture(0)[0]
+
+
+def first_image(store):
+    """The boxes of `train00` in pixels from 0, and its pixels."""
+    index = [name[:7] for name in store.text("paths", slice(0, 99))].index("train00")
+    boxes = store.array("boxes")[slice(*store.array("box_offsets")[index : index + 2])]
+    return boxes * np.tile(store.array("sizes")[index], 2), ImageFiles(store).read(index)
+
+
+def test_bccd_is_read_whole_with_a_warning(real_data):
+    facts = image_store(real_data("bccd")).facts
+    assert (facts["images"], facts["boxes"], facts["classes"]) == (
+        364,
+        4888,
+        ["Platelets", "RBC", "WBC"],
+    )
+    assert [split["size"] for split in facts["splits"].values()] == [205, 87, 72]
+    [warning] = facts["notes"]
+    assert all(word in warning for word in ("zero area", "00338", "00343"))
+
+
+@pytest.mark.parametrize(
+    ("xml", "expected"),
+    [
+        (
+            voc_xml([(*BOX, voc_object("hand", 1, 2, 3, 4).replace("object", "part"))]),
+            [10, 20, 40, 50],
+        ),
+        (voc_xml([("red", 11.5, " 21.25\n", 40.5, 50)]), [10.5, 20.25, 40.5, 50]),
+        (
+            voc_xml([BOX], size=(0, 0), extra="<filename>train00</filename><path>C:\\x.jpg</path>"),
+            [10, 20, 40, 50],
+        ),
+        (voc_xml([BOX], size=None, extra="<filename>train01.png</filename>"), [10, 20, 40, 50]),
+        (
+            voc_xml([BOX]).replace(
+                "<ymin>21</ymin><xmax>40</xmax>", "<xmax>97</xmax><ymin>21</ymin>"
+            ),
+            [10, 20, 96, 50],
+        ),
+        (voc_xml([("red", 0, 0, 40, 50)]), [0, 0, 40, 50]),
+        (voc_xml([BOX], size=(2 * WIDTH, 2 * HEIGHT)), [5, 10, 20, 25]),
+        (voc_xml([]), []),
+        (voc_xml([BOX]).encode("utf-16"), [10, 20, 40, 50]),
+        (
+            ("\n<?xml version='1.0'?>" + voc_xml([BOX], extra="<folder>é</folder>")).encode(
+                "cp1252"
+            ),
+            [10, 20, 40, 50],
+        ),
+    ],
+    ids=[
+        "part",
+        "floats",
+        "labelImg",
+        "stale name",
+        "Roboflow",
+        "from 0",
+        "resized",
+        "empty",
+        "UTF-16",
+        "cp1252",
+    ],
+)
+def test_each_tools_quirks_read_correctly(tmp_path, xml, expected):
+    write(save_voc(tmp_path) / "Annotations/train00.xml", xml)
+    boxes, pixels = first_image(image_store(tmp_path))
+    assert boxes.flatten().tolist() == pytest.approx(expected)
+    assert np.array_equal(pixels, PIXELS)
+
+
+@pytest.mark.parametrize(
+    ("stored", "expected"),
+    [
+        (PIXELS[..., 0], PIXELS[..., [0, 0, 0]]),
+        (PIXELS[..., 0].astype(np.uint16) * 257, PIXELS[..., [0, 0, 0]]),
+        (PIXELS[..., [0, 1, 2, 0]], PIXELS),
+    ],
+    ids=["grey", "16-bit grey", "alpha"],
+)
+def test_other_kinds_of_pixel_become_rgb(tmp_path, stored, expected):
+    write(save_voc(tmp_path) / "JPEGImages/train00.png", stored)
+    assert np.array_equal(first_image(image_store(tmp_path))[1], expected)
+
+
+@pytest.mark.parametrize("annotated_upright", [True, False])
+def test_an_exif_rotated_image_is_read_as_it_was_annotated(tmp_path, annotated_upright):
+    sideways, exif = np.rot90(PIXELS), Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(sideways).save(save_voc(tmp_path) / "JPEGImages/train00.png", exif=exif)
+    size = (WIDTH, HEIGHT) if annotated_upright else (HEIGHT, WIDTH)
+    write(tmp_path / "Annotations/train00.xml", voc_xml([BOX], size))
+    boxes, pixels = first_image(image_store(tmp_path))
+    assert np.array_equal(pixels, PIXELS if annotated_upright else sideways)
+    assert boxes[0].tolist() == pytest.approx([10, 20, 40, 50])
+
+
+def test_two_folders_get_a_seeded_split_and_a_filename_can_find_the_image(tmp_path):
+    for seed in range(20):
+        pixels, objects = picture(seed)
+        write(tmp_path / f"shots/{seed}.png", pixels)
+        write(
+            tmp_path / f"xml/a{seed}.xml",
+            voc_xml(objects, extra=f"<filename>{seed}.jpg</filename>"),
+        )
+    names = write(tmp_path / "names.txt", "red\r\n\r\nblue\r\n----\r\nold")
+    store = image_store(tmp_path / "shots", annotations=str(tmp_path / "xml"), names=str(names))
+    assert [split["size"] for split in store.facts["splits"].values()] == [16, 2, 2]
+    assert store.facts["classes"] == ["red", "blue"]
+
+
+@pytest.mark.parametrize(
+    "pattern", ["{kind}/{split}/{name}", "{split}/{kind}/{name}", "obj/{split}_{name}"]
+)
+def test_yolo_labels_give_the_boxes_of_their_xml(tmp_path, pattern):
+    root = tmp_path / "yolo"
+    write(root / "obj.names", "blue\nred\n")
+    for split, seeds in {"test": range(10, 13), "train": range(8), "val": range(8, 10)}.items():
+        stems = [
+            {k: pattern.format(kind=k, split=split, name=f"{s:02}") for k in ("images", "labels")}
+            for s in seeds
+        ]
+        for stem, (pixels, objects) in zip(stems, map(picture, seeds), strict=True):
+            rows = [
+                f"{int(n == 'red')} {(a - 1 + c) / 192} {(b - 1 + d) / 128} "
+                f"{(c - a + 1) / 96} {(d - b + 1) / 64}\n"
+                for n, a, b, c, d in objects
+            ]
+            write(root / f"{stem['images']}.png", pixels)
+            write(root / f"{stem['labels']}.txt", "".join(rows))
+        if pattern.startswith("obj"):
+            write(root / f"{split}.txt", "".join(f"data/{stem['images']}.png\n" for stem in stems))
+    found, expected = image_store(root), image_store(save_voc(tmp_path / "voc"))
+    for name in ("boxes", "box_classes", "train", "valid", "test"):
+        np.testing.assert_allclose(found.array(name), expected.array(name), atol=1e-12)
+
+
+def test_one_pass_lists_every_problem_and_skipping_goes_on(tmp_path):
+    root = save_voc(tmp_path, train=range(10))
+    entity = '<!DOCTYPE a [<!ENTITY e "red">]>' + voc_xml([("&e;", 1, 1, 9, 9)])
+    spoilt = {
+        "Annotations/train00.xml": (
+            voc_xml([("red", 40, 21, 11, 50)]),
+            "object 1 has its corners swapped",
+        ),
+        "Annotations/train01.xml": (
+            voc_xml([BOX, ("green", 1, 1, 9, 9)]),
+            'object 2 has the unknown class "green"',
+        ),
+        "Annotations/train02.xml": (
+            "<annotation><object>",
+            "isn't valid XML (no element found: line 1",
+        ),
+        "Annotations/train03.xml": (entity, "declares XML entities"),
+        "Annotations/train04.xml": (
+            voc_xml([("red", 1, "x", 9, 9)]),
+            "object 1 has no number for ymin",
+        ),
+        "Annotations/train05.xml": (voc_xml([("red", 200, 1, 300, 9)]), "object 1 lies outside"),
+        "JPEGImages/train06.png": (b"text", "isn't a JPEG"),
+        "JPEGImages/train07.png": (
+            (root / "JPEGImages/train07.png").read_bytes()[:900],
+            "can't be read",
+        ),
+    }
+    for name, (content, _) in spoilt.items():
+        write(root / name, content)
+    (root / "JPEGImages/train08.png").unlink()
+    names = str(write(root / "names", "blue\nred"))
+    with pytest.raises(InputError, match="has 9 problems") as refusal:
+        image_store(root, names=names)
+    facts = image_store(root, names=names, on_bad_rows="skip").facts
+    for text in (str(refusal.value), "\n".join(facts["notes"])):
+        assert "train08.xml: its image is missing" in text
+        assert [name for name, (_, cause) in spoilt.items() if f"{name}: {cause}" not in text] == []
+    assert facts["splits"]["train"]["size"] == 1
+
+
+def test_a_truncated_jpeg_and_a_bad_list_are_problems(tmp_path):
+    jpeg = write(save_voc(tmp_path) / "JPEGImages/train00.jpg", PIXELS)
+    jpeg.with_suffix(".png").unlink()
+    jpeg.write_bytes(jpeg.read_bytes()[:-300])
+    write(tmp_path / "ImageSets/Main/test.txt", "test10\nghost\ntrain01\n")
+    with pytest.raises(
+        InputError, match=r"(?s)line 2: \"ghost\".*line 3: .* train split too.*truncated"
+    ):
+        image_store(tmp_path)
