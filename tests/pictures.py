@@ -65,8 +65,9 @@ def convolution(filters, stride=1):
 
 
 HEADS = {
-    "yolo": "[convolutional] filters=14 activation=linear [yolo] anchors=16,22,24,34",
-    "region": "[convolutional] filters=14 activation=linear [region] anchors=1,1.4,1.5,2.1 "
+    "yolo": "[convolutional] filters=14 size=1 activation=linear [yolo] anchors=16,22,24,34 "
+    "ignore_thresh=1",
+    "region": "[convolutional] filters=14 size=1 activation=linear [region] anchors=1,1.4,1.5,2.1 "
     "softmax=1 bias_match=1 object_scale=5",
     "detection": "[connected] output=108 activation=linear [detection] side=3 sqrt=1 "
     "coord_scale=5 noobject_scale=.5",

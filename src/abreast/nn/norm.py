@@ -97,7 +97,9 @@ class _Normalize(torch.autograd.Function):
         g, sums = kernels.normalize_sums(gradient, out, x, mean, ctx.activation)
         if ctx.rows:
             # The statistics absorb the part of the gradient that is a straight line in x.
-            fit = ctx.team.sum(sums / ctx.rows)
+            fit = (
+                ctx.team.stack(sums).sum(0) / ctx.rows
+            )  # one round trip, where a reduction has two
             fit[1] *= inverse_deviation.square()
         else:
             fit = torch.zeros_like(sums)

@@ -1,5 +1,6 @@
 import json
 import shutil
+from itertools import groupby
 
 import cv2
 import numpy as np
@@ -45,11 +46,11 @@ def test_each_head_memorises_eight_images(data, tmp_path, head, run):
 
 
 def assert_finds_the_objects(entries, seeds):
-    expected = [(name, [a - 1, b - 1, c, d]) for s in seeds for name, a, b, c, d in picture(s)[1]]
-    entries = sorted(entries, key=lambda e: (e["image"], e.get("frame"), e["box"][0]))
-    assert [(e["label"], e["box"]) for e in entries] == [
-        (n, pytest.approx(b, abs=4)) for n, b in expected
-    ]
+    groups = [list(group) for _, group in groupby(entries, lambda e: (e["image"], e.get("frame")))]
+    for found, (_, objects) in zip(groups, map(picture, seeds), strict=True):
+        ordered = sorted(found, key=lambda entry: entry["box"][0])
+        expected = [(n, pytest.approx([a - 1, b - 1, c, d], abs=4)) for n, a, b, c, d in objects]
+        assert [(entry["label"], entry["box"]) for entry in ordered] == expected
 
 
 def test_a_folder_is_shared_among_processes_and_drawn(run, tmp_path):

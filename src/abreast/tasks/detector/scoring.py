@@ -92,6 +92,7 @@ def _area(is_hit: NDArray[np.bool_], truths: int, eleven_point: bool) -> float:
     precision = hits / np.arange(1, len(hits) + 1)
     best_from_here = np.maximum.accumulate(precision[::-1])[::-1]
     if eleven_point:
-        reaching = np.searchsorted(10 * hits, np.arange(11) * truths)
+        # In floats, as other tools have it: a recall of exactly 0.3 falls short of 3 * 0.1.
+        reaching = np.searchsorted(hits / truths, np.arange(11) * 0.1)
         return float(np.append(best_from_here, 0)[reaching].mean())
     return float(best_from_here[is_hit].sum() / truths)

@@ -88,7 +88,9 @@ class Convolutional(Weighted):
         self.shape = _windows(self.shape, filters, size, self.stride, 2 * self.padding)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = functional.conv2d(x, self.weight, self.bias, self.stride, self.padding, 1, self.groups)
+        # Through a flat view, the gradient comes back with the strides that DDP expects.
+        weight = self.weight.flatten().view_as(self.weight)
+        x = functional.conv2d(x, weight, self.bias, self.stride, self.padding, 1, self.groups)
         return self._finished(x)
 
 
