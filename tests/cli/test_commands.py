@@ -14,6 +14,8 @@ import abreast
 from abreast import cli
 from abreast.engine.matching import Comparison
 from tests.graphs import awkward_graph, save_npz
+from tests.molecules import binary_columns, save_table
+from tests.pictures import voc_xml, write
 from tests.ranks import lines
 
 ABREAST = [sys.executable, "-m", "abreast"]
@@ -87,7 +89,7 @@ def test_cora_trains_on_two_processes_with_no_options(cora, tmp_path, call):
 def test_the_demo_says_synthetic_learns_and_verifies(tmp_path, call, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "runs/demo").mkdir(parents=True)
-    status, out, _ = call("demo")
+    status, out, _ = call("demo", "--threads", 2)
     assert (status, "synthetic" in out) == (0, True)
     assert abreast.Run("runs/demo-2").summary["test"] > 0.6
     status, out, _ = call("verify", "runs/demo-2", "--devices", "cpu:2")
@@ -123,6 +125,34 @@ def test_bad_input_exits_with_2_before_anything_is_written(data, tmp_path, call,
     assert (status, out) == (2, "")
     assert message in error
     assert not (tmp_path / "run").exists()
+
+
+def test_a_detector_is_imported_scored_and_exported(real_data, tmp_path, call):
+    folder, run = real_data("darknet"), tmp_path / "run"
+    files = folder / "cfg/yolo-fastest-1.1.cfg", folder / "yolo-fastest-1.1.weights"
+    assert call("import", *files, "--names", folder / "coco.names", "--out", run)[0] == 0
+    assert (
+        call("predict", run, folder / "dog.jpg", "--out", tmp_path / "p.json", "--threshold", 0.8)[
+            0
+        ]
+        == 0
+    )
+    assert [entry["label"] for entry in json.loads((tmp_path / "p.json").read_text())] == ["car"]
+    write(tmp_path / "data/dog.jpg", (folder / "dog.jpg").read_bytes())
+    write(tmp_path / "data/dog.xml", voc_xml([("dog", 128, 224, 314, 537)], size=None))
+    _, out, _ = call("evaluate", run, tmp_path / "data", "--split", "all")
+    assert out == "all map: 1.0000\n  dog: 1.0000\n"
+    assert call("export", run, "--format", "onnx", "--out", tmp_path / "m")[0] == 2
+    assert call("export", run, "--format", "darknet", "--out", tmp_path / "m.weights")[0] == 0
+    assert (tmp_path / "m.names").exists()
+
+
+def test_label_columns_can_be_repeated(tmp_path, call):
+    table, columns = save_table(tmp_path / "t.csv", binary_columns()), ("task2", "task0")
+    options = [word for name in columns for word in ("--label-column", name)]
+    _, out, _ = call("prepare", "graphs", table, "--out", tmp_path / "store", *options)
+    assert 'Targets: 2 binary ("task2", "task0")' in out
+    assert 'Columns not used: "task1"' in out
 
 
 def test_help_does_not_import_pytorch():

@@ -3,6 +3,7 @@ import threading
 import pytest
 import torch
 
+from abreast.engine.devices import working_on
 from abreast.engine.prefetch import prefetching
 
 CPU = torch.device("cpu")
@@ -24,7 +25,9 @@ def test_the_next_item_loads_while_this_one_is_used_and_errors_arrive_in_order()
 
 
 def test_loaders_use_one_thread_and_leave_the_trainers_count_alone():
-    before = torch.get_num_threads()
-    with prefetching(lambda _: torch.get_num_threads(), range(3), CPU) as loaded:
+    with (
+        working_on(CPU, threads=4),
+        prefetching(lambda _: torch.get_num_threads(), range(3), CPU) as loaded,
+    ):
         assert [threads for _, threads in loaded] == [1, 1, 1]
-        assert torch.get_num_threads() == before
+        assert torch.get_num_threads() == 4

@@ -117,9 +117,9 @@ def _checked(store: Store, kind: Kind, given: Mapping[str, Any]) -> Store:
             f"Use it with `abreast train {store.task}`."
         )
     for name, wanted in _as_json(kind.reading.take_from(given)).items():
-        if name in given and wanted != store.reading[name]:
+        if name in given and wanted != store.reading.get(name):
             raise InputError(
                 f"{store.folder}: was prepared with another setting of {flag(name)} "
-                f"({store.reading[name] or 'the default'}).\nLeave it out, or prepare it again."
+                f"({store.reading.get(name) or 'the default'}).\nLeave it out, or prepare it again."
             )
     return store

@@ -192,6 +192,6 @@ def test_a_truncated_jpeg_and_a_bad_list_are_problems(tmp_path):
     jpeg.write_bytes(jpeg.read_bytes()[:-300])
     write(tmp_path / "ImageSets/Main/test.txt", "test10\nghost\ntrain01\n")
     with pytest.raises(
-        InputError, match=r"(?s)line 2: \"ghost\".*line 3: .* train split too.*truncated"
+        InputError, match=r"(?s)line 2: \"ghost\".*line 3: .* train split already.*truncated"
     ):
         image_store(tmp_path)

@@ -92,7 +92,7 @@ def _stated_splits(layout: Layout, findings: Findings) -> dict[str, str]:
             elif split == "trainval" and splits.get(key) != "test":
                 splits.setdefault(key, "train")
             elif splits.setdefault(key, split) != split:
-                findings.problems.append(f"{place} is in the {splits[key]} split too")
+                findings.problems.append(f"{place} is in the {splits[key]} split already")
     return splits
 
 
