@@ -57,7 +57,10 @@ def _train(setup, folder, world, progress):
 
 def assert_same_run(one, other):
     assert_match(one.trace, other.trace)
-    assert other.summary == {k: pytest.approx(v, rel=1e-8) for k, v in one.summary.items()}
+    assert other.summary == {
+        name: value if isinstance(value, str) else pytest.approx(value, rel=1e-8)
+        for name, value in one.summary.items()
+    }
     for log, field in [("steps", "loss"), ("epochs", "valid")]:
         found, expected = (
             [line[field] for line in lines(r.folder / f"{log}.jsonl")] for r in (other, one)

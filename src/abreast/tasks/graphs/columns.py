@@ -66,8 +66,10 @@ def _as_target(parsed: Parsed, kind: str | None, table: Table) -> Parsed:
     """Text such as ">10000", "12%" or "NT" among numbers is a class only if the user says so."""
     words = parsed.words
     if words is not None and kind in (None, "regression"):
-        if kind or any(LIKE_A_NUMBER.match(word) for word in words):
-            return Parsed(parsed.column, as_numbers(parsed.column, table), None)
+        numbers = as_numbers(parsed.column, table)
+        alike = sum(bool(LIKE_A_NUMBER.match(word)) for word in words)
+        if kind or np.isfinite(numbers).any() or 2 * alike > len(words):
+            return Parsed(parsed.column, numbers, None)
     elif kind == "multiclass" and np.isinf(parsed.values).any():
         return _as_words(parsed.column)
     return parsed

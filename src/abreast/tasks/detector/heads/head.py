@@ -41,9 +41,10 @@ class Truths:
 
 
 def at(values: Tensor, places: Tensor) -> Tensor:
-    """Of [images, slots, ...], each image's slots at `places` [images, ...]."""
-    images = torch.arange(len(values), device=values.device)
-    return values[images.view(-1, *[1] * (places.ndim - 1)), places]
+    """Of [images, slots, ...], each image's slots at `places` [images, some]."""
+    # The gradient of `gather` adds up in a fixed order on the CPU, and that of indexing doesn't.
+    index = places[(..., *[None] * (values.ndim - 2))].expand(-1, -1, *values.shape[2:])
+    return values.gather(1, index)
 
 
 def marked(slots: Tensor, where: Tensor, count: int) -> Tensor:
