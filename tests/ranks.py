@@ -41,12 +41,13 @@ def lines(path):
 def train_all(setups, count, root, other_work=None):
     """For each setup, its first ten steps and a whole run, on `count` processes."""
     work = {
-        name: partial(_train, setup, root / str(count) / name) for name, setup in setups.items()
+        name: partial(trace_and_train, setup, root / str(count) / name)
+        for name, setup in setups.items()
     }
     return run_all(work | (other_work or {}), count)
 
 
-def _train(setup, folder, world, progress):
+def trace_and_train(setup, folder, world, progress):
     trace, run = jobs.trace(setup, 10, world, progress), RunFolder(folder)
     if world.leads:
         run.create({})

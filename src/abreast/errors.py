@@ -16,3 +16,7 @@ def counted(count: int, thing: str) -> str:
 def more_like_it(total: int) -> str:
     """The aside that follows the first of `total` problems of one kind."""
     return f" ({total - 1:,} more like it)" if total > 1 else ""
+
+
+def gigabytes(size: float) -> str:
+    return f"{size / 1e9:,.1f} GB" if size >= 1e8 else f"{size / 1e6:,.1f} MB"

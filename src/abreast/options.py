@@ -25,10 +25,11 @@ def option(
     at_least: float | None = None,
     above: float | None = None,
     below: float | None = None,
+    at_most: float | None = None,
     shown: str | None = None,
 ) -> Any:
     """Declare a field of `Options`. `shown` describes a default of None in the help."""
-    limits = {"at_least": at_least, "above": above, "below": below}
+    limits = {"at_least": at_least, "above": above, "below": below, "at_most": at_most}
     return field(default=default, metadata={"help": help, "shown": shown, **limits})
 
 
@@ -192,3 +193,5 @@ def _check_range(value: Any, limits: Mapping[str, Any]) -> None:
         raise ValueError(f"above {limits['above']}")
     if limits["below"] is not None and value >= limits["below"]:
         raise ValueError(f"below {limits['below']}")
+    if limits["at_most"] is not None and value > limits["at_most"]:
+        raise ValueError(f"at most {limits['at_most']}")

@@ -70,10 +70,10 @@ class World:
         messages = self.stack(message).cpu()
         return torch.cat([part[:count] for part, count in zip(messages, counts, strict=True)])
 
-    def leaders_text(self, text: str) -> str:
-        """The leading rank's `text`."""
-        encoded = torch.tensor(list(text.encode()) if self.leads else [], dtype=torch.uint8)
-        return bytes(self.concatenate(encoded).tolist()).decode()
+    def texts(self, text: str) -> list[str]:
+        """Every rank's `text`, which has no NUL character."""
+        encoded = torch.tensor([*text.encode(errors="replace"), 0], dtype=torch.uint8)
+        return self.concatenate(encoded).numpy().tobytes().decode().split("\0")[:-1]
 
     def barrier(self) -> None:
         """Wait until every rank gets here."""

@@ -6,6 +6,8 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
+from importlib import metadata
 
 import psutil
 import pytest
@@ -51,7 +53,10 @@ def data(tmp_path):
 @contextlib.contextmanager
 def started(*arguments):
     command = [*ABREAST, *map(str, arguments)]
-    with psutil.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True) as job:
+    # A shell that runs the tests in the background has them ignore Ctrl-C.
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    settings = {"text": True, "start_new_session": True, "preexec_fn": heed}
+    with psutil.Popen(command, stderr=subprocess.PIPE, **settings) as job:
         try:
             yield job
         finally:
@@ -204,3 +209,19 @@ def test_a_job_listens_on_loopback_only_and_leaves_no_process(data, tmp_path, ho
         assert job.wait(60) == status
         wait_until(lambda: all(map(has_ended, workers)))
         assert "Traceback" not in job.stderr.read()
+
+
+def test_doctor_checks_the_kernels_and_an_all_reduce(call):
+    status, out, _ = call("doctor", "--devices", "cpu:2")
+    assert status == 0
+    assert f"torch {metadata.version('torch')}" in out
+    assert "float64, equal to the reference: sample, relabel" in out
+    assert "All-reduce across 2 processes: ok" in out
+
+
+def test_doctor_reports_a_wrong_kernel(call, monkeypatch):
+    monkeypatch.setattr("abreast.kernels.cpu.pool", lambda x, offsets: x[offsets[:-1]])
+    monkeypatch.setattr("abreast.api.diagnosis.launch", lambda *_: [])
+    status, out, error = call("doctor", "--devices", "cpu")
+    assert (status, error) == (1, "Error: 2 checks failed.\n")
+    assert "Kernel pool on CPU, Numba, float32, is WRONG" in out

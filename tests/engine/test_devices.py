@@ -1,8 +1,9 @@
 import pytest
 import torch
 
-from abreast import InputError
-from abreast.engine.devices import moved, parse_devices
+from abreast import InputError, RunError
+from abreast.engine.devices import parse_devices, working_on
+from abreast.engine.transfer import moved
 from abreast.nn.block import Block
 
 
@@ -45,3 +46,8 @@ def test_every_tensor_of_a_batch_is_moved():
     )
     assert all(t.is_meta for t in (first, block.offsets, block.sources, block.weights))
     assert key == 7
+
+
+def test_running_out_of_memory_names_the_options_that_help():
+    with pytest.raises(RunError, match="--micro-batches"), working_on(torch.device("cpu"), 1):
+        torch.empty(2**60, dtype=torch.uint8)

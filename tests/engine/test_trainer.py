@@ -18,6 +18,14 @@ CASES = {
     "rmsprop": (Toy(), {"optimizer": "rmsprop", "warmup_steps": 3}, optim.RMSprop),
     "clipping": (Toy(), {"optimizer": "sgd", "clip_norm": 0.1}, optim.SGD),
     "idle ranks and steps without labels": (Toy(8, slice(2, None)), {"batch_size": 2}, optim.Adam),
+    **{
+        f"{name} with momentum, whose first step has no label": (
+            Toy(8, slice(0, 6)),
+            {"batch_size": 2, "optimizer": name, "momentum": 0.5},
+            partial(optimizer, momentum=0.5),
+        )
+        for name, optimizer in [("sgd", optim.SGD), ("rmsprop", optim.RMSprop)]
+    },
 }
 
 

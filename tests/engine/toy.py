@@ -8,6 +8,7 @@ from abreast.engine.task import Loss, Metric
 
 class Toy:
     metric = Metric("error", higher_is_better=False)
+    loads_on_device = False
 
     def __init__(self, size=23, unknown=slice(0, None, 3), scores=()):
         random = torch.Generator().manual_seed(0)

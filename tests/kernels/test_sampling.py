@@ -22,9 +22,9 @@ def lists(counts):
     st.sampled_from([-1, 1, 3, 25]),
     st.integers(0, 2**63 - 1),
 )
-def test_sampling_equals_the_reference_and_takes_distinct_neighbors(counts, fanout, key):
+def test_sampling_equals_the_reference_and_takes_distinct_neighbors(backend, counts, fanout, key):
     _, nodes, starts, _ = arguments = lists(counts)
-    offsets, sources = cpu.sample(*arguments, fanout, key)
+    offsets, sources = backend.sample(*arguments, fanout, key)
     torch.testing.assert_close((offsets, sources), reference.sample(*arguments, fanout, key))
     for i, count in enumerate(counts):
         own, *chosen = sources[offsets[i] : offsets[i + 1]].tolist()
@@ -33,24 +33,31 @@ def test_sampling_equals_the_reference_and_takes_distinct_neighbors(counts, fano
         assert set(chosen) <= set(range(starts[i], starts[i] + count))
 
 
-def sample_places(nodes, degree, fanout, key):
+def sample_places(nodes, degree, fanout, key, backend=cpu):
     zeros = torch.zeros_like(nodes)
-    _, sources = cpu.sample(torch.arange(degree), nodes, zeros, zeros + degree, fanout, key)
+    _, sources = backend.sample(torch.arange(degree), nodes, zeros, zeros + degree, fanout, key)
     return sources.view(len(nodes), fanout + 1)[:, 1:]
 
 
 @pytest.mark.parametrize("varied", ["node", "key"])
-def test_every_subset_of_neighbors_is_equally_likely(varied):
+def test_every_subset_of_neighbors_is_equally_likely(backend, varied):
     if varied == "node":
-        places = sample_places(torch.arange(7000), 7, 3, key=1)
+        places = sample_places(torch.arange(7000), 7, 3, 1, backend)
     else:
-        places = torch.cat([sample_places(torch.tensor([5]), 7, 3, key) for key in range(7000)])
+        keys = range(7000 if backend is cpu else 200)  # the interpreter is slow
+        places = torch.cat([sample_places(torch.tensor([5]), 7, 3, key, backend) for key in keys])
     seen = Counter(tuple(sorted(row)) for row in places.tolist())
     assert stats.chisquare([seen[s] for s in itertools.combinations(range(7), 3)]).pvalue > 0.001
 
 
-def test_every_neighbor_of_a_hub_is_equally_likely():
-    places = sample_places(torch.arange(50_000), 10_007, 10, key=2)
+@pytest.mark.parametrize("fanout", [256, 257])
+def test_a_large_fanout_equals_the_reference(backend, fanout):
+    arguments = *lists([5000, 0, 257, 3]), fanout, 2**63 - 1
+    torch.testing.assert_close(backend.sample(*arguments), reference.sample(*arguments))
+
+
+def test_every_neighbor_of_a_hub_is_equally_likely(backend):
+    places = sample_places(torch.arange(50_000 if backend is cpu else 5000), 10_007, 10, 2, backend)
     assert stats.chisquare(places.flatten().bincount(minlength=10_007)).pvalue > 0.001
 
 
@@ -67,7 +74,6 @@ def test_samples_depend_neither_on_threads_nor_on_the_other_nodes(use_threads):
 ids = st.integers(0, 30) | st.integers(0, 2**40)
 
 
-@pytest.mark.parametrize("backend", [cpu, reference])
 @given(st.lists(ids, unique=True), st.lists(ids))
 def test_relabelling_numbers_ids_as_they_first_appear(backend, nodes, sources):
     expected = list(dict.fromkeys(nodes + sources))

@@ -19,7 +19,9 @@ def test_batch_norm_equals_pytorchs_and_one_row_uses_the_running_statistics(rows
     upstream, inputs = torch.randn_like(x), [x, norm.weight, norm.bias]
     results = [[out, *torch.autograd.grad(out, inputs, upstream)] for out in (found, expected)]
     torch.testing.assert_close(*results, rtol=1e-9, atol=1e-9)
-    torch.testing.assert_close(norm.observed, [torch.stack([mean, variance])] * (rows > 1))
+    torch.testing.assert_close(
+        norm.observed, [torch.stack([mean, variance, torch.ones(200)])] * (rows > 1)
+    )
 
 
 def test_a_large_mean_does_not_swamp_the_variance_in_float32():

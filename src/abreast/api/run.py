@@ -75,7 +75,7 @@ class Run:
                 store = self._other_store(data, reading | {"scored_split": split}, progress)
                 if store.facts.get("split_by") in ("scaffold", "random"):
                     progress.note(f"Scoring the {split} split only; --split all scores every row")
-            setup = self._setup(store, for_training=False, **changes)
+            setup = self._setup(store, devices, for_training=False, **changes)
             self._kind.check_scorable(store, setup.recipe, setup.trained_on, split, progress)
             return launch(partial(jobs.evaluate, setup, self._folder, split), devices, progress)
 
@@ -95,7 +95,7 @@ class Run:
             else:
                 source, reading = self._source(data, reading)
                 store = stack.enter_context(inputs_for(kind, source, reading, progress))
-            setup = self._setup(store, for_training=False)
+            setup = self._setup(store, devices, for_training=False)
             job = partial(jobs.predict, setup, self._folder, out, kind.predicting.take_from(given))
             launch(job, devices, progress)
         return out
@@ -132,7 +132,7 @@ class Run:
             store = (
                 self._own_store(progress) if data is None else self._other_store(data, {}, progress)
             )
-            setup = self._setup(store, for_training=True, precision="fp64")
+            setup = self._setup(store, several, for_training=True, precision="fp64")
             job = partial(jobs.trace, setup, STEPS_VERIFIED)
             traces = []
             for devices in (one, several):
@@ -148,12 +148,16 @@ class Run:
         own = {name: value for name, value in given.items() if name not in asdict(Runtime())}
         return choose_devices(Runtime.take_from(given)), own
 
-    def _setup(self, store: Store, for_training: bool, **changes: Any) -> jobs.Setup:
+    def _setup(
+        self, store: Store, devices: Devices, for_training: bool, **changes: Any
+    ) -> jobs.Setup:
         kind, trained_on = self._kind, self.config["data"]["facts"]
         kind.check_fits(store, trained_on)
         recipe = kind.recipe.take_from(self.config["recipe"] | changes)
         recipe = recipe if for_training else recipe.for_trained_model()
-        return jobs.Setup(kind, store, kind.settle(recipe, trained_on, Progress()), trained_on)
+        return jobs.Setup(
+            kind, store, kind.settle(recipe, trained_on, Progress()), trained_on, devices.data_on
+        )
 
     def _files_of(self, data: AnyPath | None) -> list[Path]:
         with suppress(InputError):  # if that matters, reading the data will say so

@@ -79,7 +79,11 @@ def train(
         for split in ("valid", "test") if recipe.eval != "none" else ():
             kind.check_scorable(store, recipe, store.facts, split, progress)
         plan = Plan(recipe, store.facts["splits"]["train"]["size"])
-        setup = jobs.Setup(kind, store, replace(recipe, epochs=plan.epochs), store.facts)
+        setup = jobs.Setup(
+            kind, store, replace(recipe, epochs=plan.epochs), store.facts, devices.data_on
+        )
+        for line in devices.unused_options(places_data=kind.name == "nodes"):
+            progress.note(line)
         _announce(plan, runtime.max_steps, devices, progress)
         run.create(_config(kind.name, setup.recipe, _recorded(store, data)))
         try:

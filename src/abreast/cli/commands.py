@@ -9,7 +9,7 @@ import typer
 import abreast
 from abreast.cli.flags import with_flags
 from abreast.engine.recipe import Recipe, Runtime, TrainingRuntime
-from abreast.errors import RunError
+from abreast.errors import RunError, counted
 from abreast.options import Options
 from abreast.tasks.detector.recipe import Detecting, DetectorReading, DetectorRecipe
 from abreast.tasks.graphs.recipe import GraphReading, GraphRecipe, MoleculeColumns
@@ -187,3 +187,17 @@ def import_darknet(
 ) -> None:
     """Make a run of a trained Darknet model."""
     _print_summary(abreast.import_darknet(cfg, weights, names=names, out=out))
+
+
+@app.command()
+@with_flags(Runtime=Runtime)
+def doctor(**runtime: Any) -> None:
+    """Show versions and devices, and check the kernels and the exchange between devices."""
+    from abreast.api.diagnosis import diagnose
+
+    faults = 0
+    for finding in diagnose(**runtime):
+        print(finding.text, flush=True)
+        faults += finding.is_fault
+    if faults:
+        raise RunError(f"{counted(faults, 'check')} failed.")

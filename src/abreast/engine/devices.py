@@ -1,13 +1,11 @@
 """Which devices a job uses, and how a process settles on its own."""
 
 import ctypes
-import dataclasses
 import platform
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 import joblib
 import torch
@@ -16,6 +14,7 @@ from abreast.engine.recipe import Runtime
 from abreast.errors import InputError, RunError, counted
 from abreast.kernels.cpu import buffers
 
+OUT_OF_MEMORY = r"can't allocate memory|out of memory|_STATUS_ALLOC_FAILED"
 # glibc's mallopt parameters, and their defaults
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 DEFAULT_TRIM_THRESHOLD, DEFAULT_MMAP_MAX = 128 * 1024, 65536
@@ -25,6 +24,8 @@ DEFAULT_TRIM_THRESHOLD, DEFAULT_MMAP_MAX = 128 * 1024, 65536
 class Devices:
     each: tuple[torch.device, ...]  # one for each process
     threads: int  # of each process
+    memory_fraction: float | None = None  # of each GPU
+    data_on: str = "auto"
 
     def __len__(self) -> int:
         return len(self.each)
@@ -35,11 +36,22 @@ class Devices:
             return f"{', '.join(map(str, self.each))} with {threads} each"
         return f"{len(self)} CPU process{'es' * (len(self) > 1)} of {threads}"
 
+    def unused_options(self, places_data: bool) -> list[str]:
+        """Notes on options that were set and have no effect. A script may run on any machine."""
+        on_gpu, notes = self.each[0].type == "cuda", []
+        if self.memory_fraction and not on_gpu:
+            notes.append("--memory-fraction has no effect on the CPU")
+        if self.data_on in ("gpu", "pinned") and not (on_gpu and places_data):
+            reason = "on this task" if on_gpu else "on the CPU"
+            notes.append(f"--data-on {self.data_on} has no effect {reason}")
+        return notes
+
 
 def choose_devices(runtime: Runtime) -> Devices:
     each = parse_devices(runtime.devices, torch.cuda.device_count())
     cores = min(torch.get_num_threads(), joblib.cpu_count())  # joblib sees a container's limit
-    return Devices(each, runtime.threads or max(1, cores // len(each)))
+    threads = runtime.threads or max(1, cores // len(each))
+    return Devices(each, threads, runtime.memory_fraction, runtime.data_on)
 
 
 def parse_devices(text: str, gpus: int) -> tuple[torch.device, ...]:
@@ -68,25 +80,47 @@ def parse_devices(text: str, gpus: int) -> tuple[torch.device, ...]:
     return tuple(torch.device("cuda", card) for card in cards)
 
 
+def supports_bf16(device: torch.device) -> bool:
+    return device.type != "cuda" or torch.cuda.get_device_capability(device)[0] >= 8
+
+
 @contextmanager
-def working_on(device: torch.device, threads: int) -> Iterator[None]:
+def working_on(
+    device: torch.device, threads: int, memory_fraction: float | None = None
+) -> Iterator[None]:
     """Set this process up for a job, and undo that after it."""
     threads_before = torch.get_num_threads()
     torch.set_num_threads(threads)
     try:
-        with torch.cuda.device(device if device.type == "cuda" else -1), _reusing_memory():
+        with _on_card(device, memory_fraction), _reusing_memory():
             yield
     except (MemoryError, RuntimeError) as error:
         is_memory = isinstance(error, MemoryError | torch.OutOfMemoryError)
-        if not is_memory and "can't allocate memory" not in str(error):
+        if not is_memory and not re.search(OUT_OF_MEMORY, str(error)):
             raise
-        raise RunError(
-            f"Out of memory on {device}.\n"
-            "Raise --micro-batches, lower --batch-size, or choose a smaller model."
-        ) from error
+        advice = "Raise --micro-batches, lower --batch-size, or choose a smaller model."
+        if device.type == "cuda":
+            advice += " --precision bf16 needs less, and for nodes so does --data-on host."
+        if device.type == "cuda" and memory_fraction:
+            advice += f" --memory-fraction allows only {memory_fraction:.0%} of the card."
+        raise RunError(f"Out of memory on {device}.\n{advice}") from error
     finally:
         buffers.release()
         torch.set_num_threads(threads_before)
+
+
+@contextmanager
+def _on_card(device: torch.device, memory_fraction: float | None) -> Iterator[None]:
+    if device.type != "cuda":
+        yield
+        return
+    with torch.cuda.device(device):
+        before = torch.cuda.get_per_process_memory_fraction(device)
+        torch.cuda.set_per_process_memory_fraction(memory_fraction or before, device)
+        try:
+            yield
+        finally:
+            torch.cuda.set_per_process_memory_fraction(before, device)
 
 
 @contextmanager
@@ -104,17 +138,3 @@ def _reusing_memory() -> Iterator[None]:
         libc.mallopt(M_MMAP_MAX, DEFAULT_MMAP_MAX)
         libc.mallopt(M_TRIM_THRESHOLD, DEFAULT_TRIM_THRESHOLD)
         libc.malloc_trim(0)
-
-
-def moved(batch: Any, device: torch.device) -> Any:
-    """A batch of tensors, dataclasses, lists and tuples, with its tensors on `device`."""
-    if device.type == "cpu":
-        return batch
-    if isinstance(batch, torch.Tensor):
-        return batch.to(device)
-    if isinstance(batch, list | tuple):
-        return type(batch)(moved(part, device) for part in batch)
-    if dataclasses.is_dataclass(batch):
-        parts = {f.name: moved(getattr(batch, f.name), device) for f in dataclasses.fields(batch)}
-        return dataclasses.replace(batch, **parts)  # type: ignore[type-var]
-    return batch

@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 
 import cloudpickle
 
+from abreast.engine.backends import best_kernels
 from abreast.engine.devices import Devices, working_on
 from abreast.errors import InputError, RunError
 from abreast.processes import Child, children
@@ -35,7 +36,7 @@ class Assignment:
 
     job: Job[Any]
     world: World
-    threads: int
+    devices: Devices
     meeting_file: Path
 
 
@@ -45,8 +46,12 @@ def launch(job: Job[Result], devices: Devices, progress: Progress) -> Result:
     A single device runs in this process. However this call ends, no worker outlives it.
     """
     if len(devices) == 1:
-        with working_on(devices.each[0], devices.threads):
-            return job(World(device=devices.each[0]), progress)
+        world = World(device=devices.each[0])
+        with (
+            working_on(world.device, devices.threads, devices.memory_fraction),
+            best_kernels(world, progress),
+        ):
+            return job(world, progress)
     messages: queue.SimpleQueue[Message] = queue.SimpleQueue()
     loopback = "lo0" if sys.platform == "darwin" else "lo"
     environment = {
@@ -60,7 +65,7 @@ def launch(job: Job[Result], devices: Devices, progress: Progress) -> Result:
     ):
         for rank, device in enumerate(devices.each):
             world = World(rank, len(devices), device)
-            assignment = Assignment(job, world, devices.threads, Path(folder, "meeting"))
+            assignment = Assignment(job, world, devices, Path(folder, "meeting"))
             arguments = rank, workers[rank], cloudpickle.dumps(assignment), messages
             threading.Thread(target=_converse, args=arguments, daemon=True).start()
         return _supervise(messages, len(workers), progress)

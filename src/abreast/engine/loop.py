@@ -1,6 +1,5 @@
 """The training loop."""
 
-import math
 import time
 from dataclasses import dataclass
 from typing import Any
@@ -9,13 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from abreast.engine.folder import EPOCHS, STEPS, RunFolder
-from abreast.engine.plan import Plan, Step
+from abreast.engine.ledger import Entry, Ledger, check_finite, mean_loss
+from abreast.engine.plan import Plan
 from abreast.engine.prefetch import prefetching
 from abreast.engine.recipe import Recipe
 from abreast.engine.sharing import Sharing
 from abreast.engine.task import Task, reported
 from abreast.engine.trainer import Trainer
-from abreast.errors import RunError
 from abreast.progress import Progress
 from abreast.world import World
 
@@ -55,21 +54,30 @@ class Training:
         last, latest = self.plan.last_step(max_steps), ""
         epoch_loss, epoch_labels = 0.0, 0
         epoch_start = step_start = time.perf_counter()
-        with prefetching(self.trainer.load, self.plan.steps(last), self.world.device) as batches:
+        ledger, steps = Ledger(self.world), self.plan.steps(last)
+        with prefetching(
+            self.trainer.load, steps, self.world.device, self.task.loads_on_device
+        ) as batches:
             for step, batch in batches:
-                loaded = time.perf_counter()
-                loss, labels = self.trainer.take(step, batch)
-                self._record_step(step, _mean(loss, labels), step_start, loaded)
-                epoch_loss, epoch_labels = epoch_loss + loss, epoch_labels + labels
-                mean_loss = _mean(epoch_loss, epoch_labels)
+                waited = time.perf_counter() - step_start
+                sums = self.trainer.take(step, batch)
+                ledger.add(Entry(step, time.perf_counter() - step_start, waited), sums)
+                step_start = time.perf_counter()
+                if not (ledger.is_full or step.ends_epoch or step.number == last):
+                    continue
+                for entry in ledger.fetch():
+                    check_finite(entry, self.recipe.precision)
+                    self._log(STEPS, entry.line())
+                    epoch_loss, epoch_labels = epoch_loss + entry.total, epoch_labels + entry.labels
+                loss = mean_loss(epoch_loss, epoch_labels)
                 if step.ends_epoch or step.number == last:
                     valid = self._validate(step.epoch)
                     latest = "" if valid is None else f"  valid {valid:.4f}"
                 if step.ends_epoch:
-                    line = {"epoch": step.epoch, "loss": mean_loss, "valid": valid}
+                    line = {"epoch": step.epoch, "loss": loss, "valid": valid}
                     self._log(EPOCHS, line | {"seconds": time.perf_counter() - epoch_start})
                     epoch_loss, epoch_labels, epoch_start = 0.0, 0, time.perf_counter()
-                detail = f"epoch {step.epoch}/{self.plan.epochs}  loss {mean_loss:.4f}{latest}"
+                detail = f"epoch {step.epoch}/{self.plan.epochs}  loss {loss:.4f}{latest}"
                 self.progress.advance("Step", step.number, last, detail)
                 if step.ends_epoch and self._is_out_of_patience(step.epoch):
                     self.progress.advance("Step", step.number, step.number, detail)
@@ -87,16 +95,6 @@ class Training:
         self.progress.note(f"Model: {sum(p.numel() for p in self.trainer.parameters):,} parameters")
         if self.world.size > 1 or self.recipe.micro_batches > 1:
             self.progress.note(f"Placement: {self.trainer.describe_placement()}")
-
-    def _record_step(self, step: Step, loss: float, started: float, loaded: float) -> None:
-        if not math.isfinite(loss):
-            raise RunError(
-                f"The loss became {loss} at step {step.number}.\n"
-                "Lower --lr, set --clip-norm, or scale the features down."
-            )
-        line = {"step": step.number, "epoch": step.epoch, "loss": loss, "lr": step.lr}
-        times = {"seconds": time.perf_counter() - started, "wait_seconds": loaded - started}
-        self._log(STEPS, line | times)
 
     def _log(self, name: str, line: dict[str, Any]) -> None:
         if self.world.leads:
@@ -139,8 +137,3 @@ class Training:
             "steps": steps,
             "devices": self.world.size,
         }
-
-
-def _mean(loss: float, labels: int) -> float:
-    """A step without a known label changes nothing, and is logged with a loss of zero."""
-    return loss / labels if labels else 0.0

@@ -45,7 +45,7 @@ def trace(trainer: Trainer[Any], steps: int) -> Trace:
     plan = Plan(trainer.recipe, trainer.task.train_size)
     losses, gradients = [], list[Tensor]()
     for step in plan.steps(plan.last_step(steps)):
-        loss, labels = trainer.take(step, trainer.load(step))
+        loss, labels = trainer.take(step, trainer.load(step)).tolist()
         losses.append(loss / max(labels, 1))
         if labels and not gradients:
             gradients = _copies(p.grad for p in trainer.parameters if p.grad is not None)

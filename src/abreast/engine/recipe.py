@@ -37,7 +37,9 @@ class Recipe(Options):
         None, "Stop after this many epochs without a better validation score.", at_least=1
     )
     seed: int = option(0, "Decides every random choice.", at_least=0, below=2**63)
-    precision: Literal["fp32", "fp64"] = option("fp32", "Type of weights and activations.")
+    precision: Literal["fp32", "bf16", "fp16", "fp64"] = option(
+        "fp32", "With bf16 and fp16, weights and evaluation stay in float32."
+    )
     eval: Literal["exact", "none"] = option("exact", "Whether to validate and test.")
 
     def __post_init__(self) -> None:
@@ -72,6 +74,12 @@ class Runtime(Options):
     devices: str = option("auto", "auto, a count, cpu:COUNT, or cards such as cuda:0,2.")
     threads: int | None = option(
         None, "Threads of each process.", at_least=1, shown="an equal share of the cores"
+    )
+    memory_fraction: float | None = option(
+        None, "The share of each GPU's memory to use at most.", above=0, at_most=1
+    )
+    data_on: Literal["auto", "gpu", "pinned", "host"] = option(
+        "auto", "For nodes on a GPU: where the graph and its features sit."
     )
 
 

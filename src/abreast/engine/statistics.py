@@ -1,5 +1,6 @@
 """Batch norm's running statistics, as if one process had seen every micro-batch in order."""
 
+import itertools
 from typing import Protocol, runtime_checkable
 
 import torch
@@ -18,7 +19,9 @@ class Norm(Protocol):
     """
 
     team: World  # the ranks that share its micro-batches
-    observed: list[Tensor]  # [2, channels] mean and variance of this step's micro-batches so far
+    # [3, channels] for each of this step's micro-batches so far: the mean, the variance, and
+    # ones, or zeros if it had too few rows to count.
+    observed: list[Tensor]
     momentum: float
     running_mean: Tensor
     running_var: Tensor
@@ -31,12 +34,14 @@ class RunningStatistics:
         self.is_synchronised = placement.splits and bool(self._norms)
         for norm in self._norms:
             norm.team = placement.team
+        momenta = [torch.full_like(norm.running_mean, norm.momentum) for norm in self._norms]
+        self._momenta = torch.cat(momenta) if momenta else torch.empty(0)
 
-    def update(self) -> None:
-        """Apply every team's updates, in the order of their micro-batches."""
+    def update(self, skips: Tensor) -> None:
+        """End the step: unless `skips` [], apply all teams' updates in the micro-batches' order."""
         if not self._norms:
             return
-        changes = torch.cat([_change(norm) for norm in self._norms], 1)
+        changes = self._own_changes(skips)
         if self._placement.teams > 1:
             in_order = self._placement.world.stack(changes)[self._placement.leaders]
         else:
@@ -51,16 +56,20 @@ class RunningStatistics:
         widths = [len(mean) for mean in means]
         torch._foreach_copy_(means + variances, values[0].split(widths) + values[1].split(widths))
 
-    def forget(self) -> None:
-        """End the step."""
+    def _own_changes(self, skips: Tensor) -> Tensor:
+        """[3, all channels] a team's updates in one: `value -> change[:2] + change[2] * value`."""
+        moments, kept = (
+            self._momenta.new_zeros(2, len(self._momenta)),
+            torch.ones_like(self._momenta),
+        )
+        for turn in itertools.zip_longest(*(norm.observed for norm in self._norms)):
+            parts = [
+                norm.running_mean.new_zeros(3, len(norm.running_mean)) if seen is None else seen
+                for norm, seen in zip(self._norms, turn, strict=True)
+            ]
+            observed = torch.cat(parts, 1).masked_fill_(skips, 0)
+            weights = self._momenta * observed[2]
+            moments, kept = moments.lerp(observed[:2], weights), kept * (1 - weights)
         for norm in self._norms:
             norm.observed.clear()
-
-
-def _change(norm: Norm) -> Tensor:
-    """[3, channels] a team's updates in one: `value -> change[:2] + change[2] * value`."""
-    change = norm.running_mean.new_zeros(3, len(norm.running_mean))
-    for moments in norm.observed:
-        change[:2].lerp_(moments, norm.momentum)
-    change[2] = (1 - norm.momentum) ** len(norm.observed)
-    return change
+        return torch.cat([moments, kept[None]])

@@ -42,6 +42,7 @@ def reported(name: str, score: float | None) -> dict[str, Any]:
 class Task(Protocol[Batch]):
     train_size: int
     metric: Metric
+    loads_on_device: bool  # whether `load` itself runs on the GPU
 
     def build_model(self) -> nn.Module:
         """A new model. The engine seeds it, and sets its precision and device."""

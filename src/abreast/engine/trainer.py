@@ -9,17 +9,23 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from abreast import keys
-from abreast.engine.devices import moved
+from abreast.engine.devices import supports_bf16
+from abreast.engine.optimizer import Optimizer
 from abreast.engine.placement import Placement
 from abreast.engine.plan import Step
 from abreast.engine.recipe import Recipe
 from abreast.engine.statistics import RunningStatistics
 from abreast.engine.task import Batch, Task
+from abreast.engine.transfer import moved
+from abreast.errors import InputError
 from abreast.world import World
+
+HALVES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 def dtype_of(recipe: Recipe) -> torch.dtype:
-    return {"fp32": torch.float32, "fp64": torch.float64}[recipe.precision]
+    """The type of weights and inputs."""
+    return torch.float64 if recipe.precision == "fp64" else torch.float32
 
 
 def initial_model(task: Task[Any], recipe: Recipe, device: torch.device) -> nn.Module:
@@ -34,10 +40,12 @@ class Trainer(Generic[Batch]):
 
     def __init__(self, task: Task[Batch], recipe: Recipe, world: World) -> None:
         self.task, self.recipe, self.world = task, recipe, world
+        if recipe.precision == "bf16" and not supports_bf16(world.device):
+            raise InputError(f"{world.device} is too old for bfloat16.\nPass --precision fp16.")
         self.model = initial_model(task, recipe, world.device)
         self.parameters = [p for p in self.model.parameters() if p.requires_grad]
-        self.optimizer = _optimizer(self.parameters, recipe)
-        objective = _Objective(task, self.model, self.parameters)
+        self.optimizer = Optimizer(self.parameters, recipe)
+        objective = _Objective(task, self.model, self.parameters, HALVES.get(recipe.precision))
         self.placement = Placement(recipe.micro_batches, world)
         self._statistics = RunningStatistics(self.model, self.placement)
         self._objective: nn.Module = objective
@@ -50,23 +58,25 @@ class Trainer(Generic[Batch]):
             self.task.load(ids, step.key, step.number) for ids in self.placement.shares(step.ids)
         ]
 
-    def take(self, step: Step, batches: list[Batch]) -> tuple[float, int]:
-        """Update the model. Returns the loss summed over all ranks, and its count of labels."""
+    def take(self, step: Step, batches: list[Batch]) -> Tensor:
+        """Update the model without waiting for the device.
+
+        Returns [2] on it: the loss summed over all ranks, and its count of labels.
+        """
         self.free_gradients()
         sums = torch.zeros(2, dtype=torch.float64, device=self.world.device)
         for index, batch in enumerate(batches, 1):
             with self._exchanging_gradients(index == len(batches)):
                 total, count = self._objective(moved(batch, self.world.device))
                 # The count of all ranks isn't known yet, so the batch size stands in for it.
-                # The number of ranks undoes DistributedDataParallel's averaging.
-                (total * (self.world.size / len(step.ids))).backward()
+                self.optimizer.scaled(total / len(step.ids)).backward()
             sums += torch.stack([total.detach().double(), count.double()])
-        loss, labels = self.world.sum(sums).tolist()
-        if labels:
-            self._update(step.lr, correction=len(step.ids) / labels)
-            self._statistics.update()
-        self._statistics.forget()
-        return loss, int(labels)
+        labels = self.world.sum(sums)[1]
+        # The number of ranks undoes DistributedDataParallel's averaging.
+        factor = (labels.clamp(min=1) / (self.world.size * len(step.ids))).reciprocal()
+        self.optimizer.step(step.lr, factor, skips=labels == 0)
+        self._statistics.update(skips=labels == 0)
+        return sums
 
     def _exchanging_gradients(self, wanted: bool) -> AbstractContextManager[None]:
         if not wanted and isinstance(self._objective, DistributedDataParallel):
@@ -82,32 +92,26 @@ class Trainer(Generic[Batch]):
         )
 
     def free_gradients(self) -> None:
-        self.optimizer.zero_grad()
-
-    def _update(self, lr: float, correction: float) -> None:
-        gradients = []
-        for parameter in self.parameters:
-            if parameter.grad is None:  # several ranks would have summed zeros here
-                parameter.grad = torch.zeros_like(parameter)
-            gradients.append(parameter.grad)
-        if correction != 1:
-            torch._foreach_mul_(gradients, correction)
-        if self.recipe.clip_norm:
-            nn.utils.clip_grad_norm_(self.parameters, self.recipe.clip_norm)
-        for group in self.optimizer.param_groups:
-            group["lr"] = lr
-        self.optimizer.step()
+        self.optimizer.inner.zero_grad()
 
 
 class _Objective(nn.Module):
     """The model and its loss as one module, for DistributedDataParallel to wrap."""
 
-    def __init__(self, task: Task[Any], model: nn.Module, trained: list[nn.Parameter]) -> None:
+    def __init__(
+        self,
+        task: Task[Any],
+        model: nn.Module,
+        trained: list[nn.Parameter],
+        half: torch.dtype | None,
+    ) -> None:
         super().__init__()
-        self.task, self.model, self.trained = task, model, trained
+        self.task, self.model, self.trained, self.half_type = task, model, trained, half
 
     def forward(self, batch: Any) -> tuple[Tensor, Tensor]:
-        loss = self.task.loss(self.model, batch)
+        kind = "cuda" if self.trained[0].is_cuda else "cpu"
+        with torch.autocast(kind, self.half_type) if self.half_type else nullcontext():
+            loss = self.task.loss(self.model, batch)
         return _Touching.apply(loss.total, *self.trained), loss.count
 
 
@@ -135,20 +139,3 @@ def _distributed(objective: nn.Module, overlap: bool) -> DistributedDataParallel
         # A single bucket is sent when the last gradient is in, which is after every norm's.
         settings["bucket_cap_mb"] = sum(p.nbytes for p in objective.parameters()) // 2**20 + 1
     return DistributedDataParallel(objective, **settings)
-
-
-def _optimizer(trained: list[nn.Parameter], recipe: Recipe) -> torch.optim.Optimizer:
-    parameters: list[dict[str, Any]] = [{"params": trained}]
-    if not recipe.decays_vectors:
-        vectors = {"params": [p for p in trained if p.ndim < 2], "weight_decay": 0.0}
-        parameters = [{"params": [p for p in trained if p.ndim >= 2]}, vectors]
-    common: dict[str, Any] = {"lr": recipe.lr, "weight_decay": recipe.weight_decay}
-    match recipe.optimizer:
-        case "adam":
-            return torch.optim.Adam(parameters, fused=True, **common)
-        case "adamw":
-            return torch.optim.AdamW(parameters, fused=True, **common)
-        case "sgd":
-            return torch.optim.SGD(parameters, momentum=recipe.momentum, **common)
-        case "rmsprop":
-            return torch.optim.RMSprop(parameters, momentum=recipe.momentum, **common)

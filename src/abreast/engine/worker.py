@@ -10,6 +10,7 @@ from typing import IO, Any
 import cloudpickle
 import torch.distributed as dist
 
+from abreast.engine.backends import best_kernels
 from abreast.engine.devices import working_on
 from abreast.engine.launch import Assignment
 from abreast.errors import InputError, RunError
@@ -54,8 +55,9 @@ def main() -> None:
 
 
 def _work(assignment: Assignment, channel: Channel) -> Any:
-    world = assignment.world
-    with working_on(world.device, assignment.threads):
+    world, devices = assignment.world, assignment.devices
+    progress = channel if world.leads else Progress()
+    with working_on(world.device, devices.threads, devices.memory_fraction):
         on_gpu = world.device.type == "cuda"
         dist.init_process_group(
             "nccl" if on_gpu else "gloo",
@@ -64,7 +66,8 @@ def _work(assignment: Assignment, channel: Channel) -> Any:
             world_size=world.size,
             device_id=world.device if on_gpu else None,
         )
-        result = assignment.job(world, channel if world.leads else Progress())
+        with best_kernels(world, progress):
+            result = assignment.job(world, progress)
     return result if world.leads else None
 
 

@@ -12,6 +12,7 @@ from abreast.engine import loop, matching
 from abreast.engine.folder import RunFolder
 from abreast.engine.recipe import Recipe
 from abreast.engine.sharing import Sharing
+from abreast.engine.site import Site
 from abreast.engine.task import reported
 from abreast.engine.trainer import Trainer, initial_model
 from abreast.options import Options
@@ -28,12 +29,16 @@ class Setup:
     store: Store
     recipe: Recipe
     trained_on: Facts  # of the training data, which decided the model's shape
+    data_on: str = "auto"
 
-    def open(self, world: World) -> PredictingTask:
-        return self.kind.open(self.store, self.recipe, self.trained_on, world.device)
+    def open(self, world: World, progress: Progress | None = None) -> PredictingTask:
+        site = Site(world, progress or Progress(), self.data_on)
+        return self.kind.open(self.store, self.recipe, self.trained_on, site)
 
-    def open_trained(self, run: RunFolder, world: World) -> tuple[PredictingTask, nn.Module]:
-        task = self.open(world)
+    def open_trained(
+        self, run: RunFolder, world: World, progress: Progress
+    ) -> tuple[PredictingTask, nn.Module]:
+        task = self.open(world, progress)
         model = initial_model(task, self.recipe, world.device)
         run.load_weights(model)
         return task, model.eval()
@@ -42,13 +47,15 @@ class Setup:
 def train(
     setup: Setup, run: RunFolder, max_steps: int | None, world: World, progress: Progress
 ) -> dict[str, Any]:
-    return loop.Training(setup.open(world), setup.recipe, run, world, progress).fit(max_steps)
+    return loop.Training(setup.open(world, progress), setup.recipe, run, world, progress).fit(
+        max_steps
+    )
 
 
 def evaluate(
     setup: Setup, run: RunFolder, split: str, world: World, progress: Progress
 ) -> dict[str, Any]:
-    task, model = setup.open_trained(run, world)
+    task, model = setup.open_trained(run, world, progress)
     score = loop.evaluate(task, model, split, Sharing(world, progress))
     return {"metric": task.metric.name, "split": split, **reported("score", score)}
 
@@ -57,7 +64,7 @@ def evaluate(
 def predict(
     setup: Setup, run: RunFolder, out: Path, options: Options, world: World, progress: Progress
 ) -> None:
-    task, model = setup.open_trained(run, world)
+    task, model = setup.open_trained(run, world, progress)
     parts = task.predict(model, Sharing(world, progress), options)
     if world.leads:
         task.write(out, parts, options)
@@ -66,4 +73,4 @@ def predict(
 
 
 def trace(setup: Setup, steps: int, world: World, progress: Progress) -> matching.Trace:
-    return matching.trace(Trainer(setup.open(world), setup.recipe, world), steps)
+    return matching.trace(Trainer(setup.open(world, progress), setup.recipe, world), steps)

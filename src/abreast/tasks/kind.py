@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-import torch
 from torch import nn
 
 from abreast.data.store import Facts, Store, StoreWriter
 from abreast.engine.recipe import Recipe
 from abreast.engine.sharing import Sharing
+from abreast.engine.site import Site
 from abreast.engine.task import Task
 from abreast.options import Options
 from abreast.progress import Progress
@@ -43,8 +43,8 @@ class Kind:
     settle: Callable[[Any, Facts, Progress], Recipe]
     # Refuse a store that a model trained on data with these facts can't read.
     check_fits: Callable[[Store, Facts], None]
-    # The task for a store, a recipe, the facts of the training data, and a device.
-    open: Callable[[Store, Any, Facts, torch.device], PredictingTask]
+    # The task for a store, a recipe, the facts of the training data, and a site.
+    open: Callable[[Store, Any, Facts, Site], PredictingTask]
     # Say what the recipe's metric must leave out of a split; refuse if that is everything.
     check_scorable: Callable[[Store, Any, Facts, str, Progress], None]
     # The options for reading other data as the training data was, given its options and facts.

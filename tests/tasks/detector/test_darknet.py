@@ -37,7 +37,7 @@ def random_network(cfg):
             norm.weight.uniform_(0.2, 0.6), norm.bias.normal_(0, 0.3)
         network(torch.rand(2, 3, height, width))
     for norm in norms:
-        norm.running_mean, norm.running_var = norm.observed.pop()
+        norm.running_mean, norm.running_var, _ = norm.observed.pop()
     return network.eval()
 
 
@@ -102,7 +102,7 @@ def test_every_cfg_takes_a_training_step(real_data, tmp_path, name):
     trainer = Trainer(setup.open(World()), setup.recipe, World())
     first = trainer.model.layers[0].weight
     before, step = first.clone(), next(Plan(setup.recipe, 8).steps(1))
-    loss, images = trainer.take(step, trainer.load(step))
+    loss, images = trainer.take(step, trainer.load(step)).tolist()
     assert (loss > 0, images) == (True, 2)
     assert first.isfinite().all()
     assert not torch.equal(first, before)

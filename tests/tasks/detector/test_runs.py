@@ -116,7 +116,7 @@ def test_a_training_cfg_gives_darknets_recipe(data, tmp_path):
     assert rates == pytest.approx(
         [0.1 * (t / 4) ** 4 for t in (1, 2, 3)] + [0.05] * 6 + [0.005] * 11
     )
-    groups = Trainer(setup.open(World()), recipe, World()).optimizer.param_groups
+    groups = Trainer(setup.open(World()), recipe, World()).optimizer.inner.param_groups
     settings = [({p.ndim for p in g["params"]}, g["weight_decay"], g["momentum"]) for g in groups]
     assert settings == [({4}, 0.002, 0.8), ({1}, 0, 0.8)]
 

@@ -108,7 +108,7 @@ def test_training_equals_a_plain_pyg_loop_running_statistics_included(table, mic
         optimizer.zero_grad()
         expected.backward()
         optimizer.step()
-        loss, labels = trainer.take(step, trainer.load(step))
+        loss, labels = trainer.take(step, trainer.load(step)).tolist()
         assert loss / labels == pytest.approx(expected.item(), rel=1e-10)
     ours, theirs = (
         [b for name, b in model.named_buffers() if "running" in name]

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import abreast
+from tests.ranks import lines
 
 RECIPE = {
     "layers": 2,
@@ -27,3 +28,13 @@ def test_accuracy_is_dgls_on_the_same_recipe(real_data, tmp_path, name, model):
         for s in range(3)
     ]
     assert np.mean([run.summary["test"] for run in runs]) >= DGL[name][model] - 0.015
+
+
+def test_bfloat16_reaches_float32s_accuracy(cora, tmp_path):
+    single, half = (
+        abreast.train("nodes", cora, out=tmp_path / name, precision=name, **RECIPE)
+        for name in ("fp32", "bf16")
+    )
+    first_losses = [lines(run.path / "steps.jsonl")[0]["loss"] for run in (single, half)]
+    assert 0 < abs(first_losses[0] - first_losses[1]) < 0.02
+    assert half.summary["test"] == pytest.approx(single.summary["test"], abs=0.02)

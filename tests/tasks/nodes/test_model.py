@@ -63,7 +63,7 @@ def test_exact_inference_equals_pyg_whatever_the_fanout(data, name, heads, direc
     task, model = task_and_model(setup)
     _, expected = pyg_twin(setup, model)
     for nodes in (torch.tensor([50, 119, 3]), torch.arange(120)):
-        logits = inference.exact_logits(task.graph, model, nodes, ALONE)
+        logits = task.inference.logits(model, nodes, ALONE)
         torch.testing.assert_close(logits(nodes), expected[nodes], rtol=1e-11, atol=1e-11)
     test = GRAPH["test_idx"][~np.isnan(GRAPH["y"][GRAPH["test_idx"]])]
     right = expected.argmax(1).numpy()[test] == GRAPH["y"][test]

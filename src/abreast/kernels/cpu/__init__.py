@@ -8,12 +8,14 @@ from abreast.kernels.cpu.norm import moments, normalize, normalize_gradient, nor
 from abreast.kernels.cpu.pooling import add_to_runs, pool
 from abreast.kernels.cpu.products import linear
 from abreast.kernels.cpu.sampling import relabel, sample
+from abreast.kernels.reference import gather
 
 __all__ = [
     "activate",
     "add_to_runs",
     "aggregate",
     "attend",
+    "gather",
     "linear",
     "moments",
     "normalize",

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from abreast.kernels.cpu import buffers
-from abreast.kernels.cpu.compiling import Array, compiled, prefetch_ahead
+from abreast.kernels.cpu.compiling import Array, compiled, prefetch_ahead, real
 from abreast.kernels.cpu.threads import as_array, over_rows
 
 
@@ -47,7 +47,7 @@ def _weighted_sums(
             prefetch_ahead(x, sources, edge)
             j, weight = sources[edge], weights[edge]
             for channel in range(x.shape[1]):
-                out[i, channel] += weight * x[j, channel]
+                out[i, channel] += weight * real(x[j, channel])
 
 
 def transpose(offsets: Tensor, sources: Tensor, rows: int) -> tuple[Tensor, Tensor, Tensor]:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from abreast.kernels.cpu import buffers
 from abreast.kernels.cpu.aggregation import transpose, weighted_sums
-from abreast.kernels.cpu.compiling import Array, compiled, prefetch_ahead
+from abreast.kernels.cpu.compiling import Array, compiled, prefetch_ahead, real
 from abreast.kernels.cpu.threads import over_rows, sum_over_rows
 from abreast.kernels.reference.layers import NEGATIVE_SLOPE
 
@@ -59,14 +59,14 @@ class _Attend(torch.autograd.Function):
 def _dot(x: Array, row: int, vectors: Array, vector: int) -> Any:
     total = vectors.dtype.type(0)
     for channel in range(x.shape[1]):
-        total += x[row, channel] * vectors[vector, channel]
+        total += real(x[row, channel]) * vectors[vector, channel]
     return total
 
 
 @compiled
 def _add_row(x: Array, row: int, factor: Any, totals: Array, total: int) -> None:
     for channel in range(x.shape[1]):
-        totals[total, channel] += factor * x[row, channel]
+        totals[total, channel] += factor * real(x[row, channel])
 
 
 @compiled
@@ -81,7 +81,7 @@ def _attend(
     weights: Array,
     out: Array,
 ) -> None:
-    heads, real = out.shape[1], out.dtype.type
+    heads, own_type = out.shape[1], out.dtype.type
     sums = out.reshape(len(out) * heads, x.shape[1])
     for i in range(start, stop):
         edges = range(offsets[i], offsets[i + 1])
@@ -91,10 +91,10 @@ def _attend(
                 scores[edge, head] = _dot(x, sources[edge], queries, head)
         for head in range(heads):
             own_score = _dot(x, sources[offsets[i]], queries, heads + head)
-            highest, total = real(-np.inf), real(0)
+            highest, total = own_type(-np.inf), own_type(0)
             for edge in edges:
                 score = scores[edge, head] + own_score
-                scores[edge, head] = max(score, score * real(NEGATIVE_SLOPE))
+                scores[edge, head] = max(score, score * own_type(NEGATIVE_SLOPE))
                 highest = max(highest, scores[edge, head])
             for edge in edges:
                 weights[edge, head] = np.exp(scores[edge, head] - highest)
@@ -122,7 +122,7 @@ def _attend_backward(
     to_own_scores: Array,
 ) -> Array:
     """Fill in the gradients of the scores before LeakyReLU; return the queries' from these rows."""
-    heads, real = gradient.shape[1], gradient.dtype.type
+    heads, own_type = gradient.shape[1], gradient.dtype.type
     to_sums = gradient.reshape(len(gradient) * heads, x.shape[1])
     to_queries = np.zeros((2 * heads, x.shape[1]), gradient.dtype)
     for i in range(start, stop):
@@ -132,11 +132,11 @@ def _attend_backward(
             for head in range(heads):
                 to_scores[edge, head] = _dot(x, sources[edge], to_sums, i * heads + head)
         for head in range(heads):
-            mean = real(0)
+            mean = own_type(0)
             for edge in edges:
                 mean += weights[edge, head] * to_scores[edge, head]
             for edge in edges:
-                slope = real(1 if scores[edge, head] > 0 else NEGATIVE_SLOPE)
+                slope = own_type(1 if scores[edge, head] > 0 else NEGATIVE_SLOPE)
                 to_scores[edge, head] = (to_scores[edge, head] - mean) * weights[edge, head] * slope
                 to_own_scores[i, head] += to_scores[edge, head]
             _add_row(x, sources[offsets[i]], to_own_scores[i, head], to_queries, heads + head)

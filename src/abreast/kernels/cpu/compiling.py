@@ -11,7 +11,7 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
-from numba.extending import intrinsic
+from numba.extending import intrinsic, overload
 from numpy.typing import NDArray
 
 from abreast import keys
@@ -45,6 +45,31 @@ def _prefetch_signature(context: Any, address: Any) -> Any:
 
 
 _prefetch = intrinsic(_prefetch_signature)
+
+
+def real(value: Any) -> Any:
+    """In a loop: an element of a table as a float, where uint16 holds the bits of a float16."""
+    raise NotImplementedError
+
+
+def _from_float16(value: Any) -> Any:
+    # By shifts, because not every processor has an instruction for it.
+    u32, bits = np.uint32, np.uint32(value)
+    moved = u32((bits & u32(0x8000)) << u32(16)) | u32((bits & u32(0x7FFF)) << u32(13))
+    is_finite = (bits & u32(0x7C00)) != u32(0x7C00)
+    return u32(moved if is_finite else moved | u32(0x7F800000)).view(np.float32) * np.float32(
+        2.0**112
+    )
+
+
+def _real_for(value: Any) -> Any:
+    def unchanged(value: Any) -> Any:
+        return value
+
+    return _from_float16 if value == numba.uint16 else unchanged
+
+
+overload(real)(_real_for)
 
 
 @compiled

@@ -21,7 +21,8 @@ CHUNK, TILE = 4096, 32
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor, groups: int) -> Tensor:
-    if x.dtype == torch.float32 and len(x) >= FEWEST_ROWS and torch.backends.mkldnn.is_available():
+    is_float32 = x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+    if is_float32 and len(x) >= FEWEST_ROWS and torch.backends.mkldnn.is_available():
         return _Linear.apply(x, weight, bias, groups)
     return reference.linear(x, weight, bias, groups)
 

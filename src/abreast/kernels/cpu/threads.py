@@ -24,7 +24,9 @@ PIECES_PER_THREAD = 4  # so that a hub or a busy core holds up only a small part
 
 
 def as_array(tensor: torch.Tensor) -> Array:
-    return tensor.detach().contiguous().numpy()
+    """Numba has no float16, so that becomes its bits, for `real` to read."""
+    array = tensor.detach().contiguous().numpy()
+    return array.view("uint16") if tensor.dtype == torch.float16 else array
 
 
 def over_rows(loop: Callable[..., Result], rows: int, work: int, *arguments: Any) -> list[Result]:

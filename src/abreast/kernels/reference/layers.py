@@ -7,12 +7,17 @@ from torch.nn import functional
 from abreast.kernels.activation import Activation
 from abreast.kernels.edges import destinations_of
 from abreast.kernels.reference.hashing import channel_draws, number
+from abreast.kernels.row_cache import RowCache
 
 NEGATIVE_SLOPE = 0.2
 
 
 def _sum_runs(values: Tensor, destination: Tensor, count: int) -> Tensor:
     return values.new_zeros(count, *values.shape[1:]).index_add(0, destination, values)
+
+
+def gather(x: Tensor, ids: Tensor, cache: RowCache | None) -> Tensor:
+    return x.index_select(0, ids)
 
 
 def aggregate(x: Tensor, offsets: Tensor, sources: Tensor, weights: Tensor) -> Tensor:

@@ -14,13 +14,21 @@ def sample(
     offsets = offsets_of(taken + 1)
     destination = destinations_of(offsets, int(offsets[-1]))
     place = torch.arange(len(destination), device=nodes.device) - offsets[destination] - 1
-    is_neighbor, crowded = place >= 0, taken < counts
-    if crowded.any():
-        chosen = _choose(number(key, nodes[crowded]), counts[crowded], fanout)
-        place[is_neighbor & crowded[destination]] = chosen.flatten()
+    is_neighbor = place >= 0
+    if fanout > 0:
+        write_places(place, offsets, nodes, counts, fanout, key)
     sources = nodes[destination]
     sources[is_neighbor] = neighbors[(starts[destination] + place)[is_neighbor]].long()
     return offsets, sources
+
+
+def write_places(
+    places: Tensor, offsets: Tensor, nodes: Tensor, counts: Tensor, fanout: int, key: int
+) -> None:
+    """In `places` [edges], set the choices of the nodes that have over `fanout` neighbours."""
+    if len(crowded := (counts > fanout).nonzero().flatten()):
+        edges = offsets[crowded, None] + 1 + torch.arange(fanout, device=nodes.device)
+        places[edges] = _choose(number(key, nodes[crowded]), counts[crowded], fanout)
 
 
 def _choose(node_numbers: Tensor, counts: Tensor, fanout: int) -> Tensor:
@@ -28,7 +36,7 @@ def _choose(node_numbers: Tensor, counts: Tensor, fanout: int) -> Tensor:
     chosen = counts.new_empty(len(counts), fanout)
     for draw in range(fanout):
         last = counts - fanout + draw
-        place = high_half(high_half(number(node_numbers, counts.new_tensor(draw))) * (last + 1))
+        place = high_half(high_half(number(node_numbers, counts.new_full((), draw))) * (last + 1))
         is_taken = (chosen[:, :draw] == place[:, None]).any(1)
         chosen[:, draw] = torch.where(is_taken, last, place)
     return chosen

@@ -17,6 +17,7 @@ from abreast.data.splits import split_ids
 from abreast.data.store import Facts, Store
 from abreast.data.tables import listed
 from abreast.engine.sharing import Sharing
+from abreast.engine.site import Site
 from abreast.engine.task import Loss, Metric, Score
 from abreast.engine.trainer import dtype_of
 from abreast.errors import InputError
@@ -49,9 +50,9 @@ class DetectorBatch:
 
 
 class DetectorTask:
-    def __init__(
-        self, store: Store, recipe: DetectorRecipe, trained_on: Facts, device: torch.device
-    ) -> None:
+    loads_on_device = False
+
+    def __init__(self, store: Store, recipe: DetectorRecipe, trained_on: Facts, site: Site) -> None:
         cv2.setNumThreads(0)  # loaders work on different images instead
         self.store, self.recipe, self.classes = store, recipe, trained_on["classes"]
         self.metric, self.dtype = Metric(recipe.metric, higher_is_better=True), dtype_of(recipe)
@@ -115,7 +116,10 @@ class DetectorTask:
         images, (count, height, width, _) = self._as_floats(batch.pixels), batch.pixels.shape
         raws = model(images, batch.image_ids if self.recipe.recipe == "cfg" else None, batch.key)
         pairs = zip(model.heads, raws, strict=True)
-        losses = [head.loss(raw, batch.truths, (width, height), batch.seen) for head, raw in pairs]
+        losses = [
+            head.loss(raw.to(self.dtype), batch.truths, (width, height), batch.seen)
+            for head, raw in pairs
+        ]
         return Loss(torch.stack(losses).sum(), images.new_full((), count))
 
     def _as_floats(self, pixels: Tensor) -> Tensor:

@@ -17,6 +17,7 @@ from abreast.data.splits import split_ids
 from abreast.data.store import Facts, Store
 from abreast.data.tables import open_table, plain_name
 from abreast.engine.sharing import Sharing
+from abreast.engine.site import Site
 from abreast.engine.task import Loss
 from abreast.engine.trainer import dtype_of
 from abreast.errors import InputError
@@ -34,9 +35,9 @@ PREDICTIONS_PER_PART = 2**14
 
 
 class GraphTask:
-    def __init__(
-        self, store: Store, recipe: GraphRecipe, trained_on: Facts, device: torch.device
-    ) -> None:
+    loads_on_device = False
+
+    def __init__(self, store: Store, recipe: GraphRecipe, trained_on: Facts, site: Site) -> None:
         assert recipe.metric
         self.store, self.recipe, self.trained_on = store, recipe, trained_on
         self.targets, self.metric = trained_on["targets"], metrics.metric_named(recipe.metric)
@@ -67,7 +68,7 @@ class GraphTask:
         return self.graphs.batch(graph_ids, key), torch.from_numpy(labels).to(self.dtype)
 
     def loss(self, model: nn.Module, batch: tuple[GraphBatch, Tensor]) -> Loss:
-        return targets.loss(self.targets["kind"], model(batch[0]), batch[1])
+        return targets.loss(self.targets["kind"], model(batch[0]).to(self.dtype), batch[1])
 
     def evaluate(self, model: nn.Module, split: str, sharing: Sharing) -> float:
         ids = split_ids(self.store, split)

@@ -1,58 +1,85 @@
-"""Reading neighbourhoods from a mapped graph, in the form that one kind of layer needs."""
+"""Reading neighbourhoods from a graph, in the form that one kind of layer needs."""
 
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from abreast import kernels, keys
 from abreast.data.store import Store
+from abreast.kernels.row_cache import RowCache
 from abreast.nn.block import Block, GraphLayer
 from abreast.nn.gat import Gat
 from abreast.tasks.nodes.model import Neighborhood
 
 
+@dataclass(frozen=True)
 class Graph:
-    def __init__(
-        self, store: Store, layer: type[GraphLayer[Any]], dtype: torch.dtype, device: torch.device
-    ) -> None:
-        self.features = store.tensor("features")  # [nodes, width]
-        self._offsets = store.tensor("offsets")  # [nodes + 1]
-        self._neighbors = store.tensor("neighbors")  # [edges] a node's self-loops come first
-        self._degrees = store.tensor("degrees")  # [nodes] without self-loops
-        self._layer, self._dtype = layer, dtype
-        # Other layers collect sums. This one collects the table itself, which only the CPU reaches.
-        self._must_gather = layer is Gat and device.type != "cpu"
+    """It samples on the device that `offsets` is on, and takes nodes from any."""
+
+    features: Tensor  # [nodes, width]
+    neighbors: Tensor  # [edges] a node's self-loops come first
+    offsets: Tensor  # [nodes + 1]
+    degrees: Tensor  # [nodes] without self-loops
+    layer: type[GraphLayer[Any]]
+    dtype: torch.dtype
+    feeds_gpu: bool
+    place: str = "host"  # of the features and neighbours: or "gpu", or "pinned"
+    cache: RowCache | None = None  # of pinned features
+
+    @classmethod
+    def mapped(
+        cls, store: Store, layer: type[GraphLayer[Any]], dtype: torch.dtype, feeds_gpu: bool
+    ) -> Self:
+        features, neighbors, offsets, degrees = map(
+            store.tensor, ("features", "neighbors", "offsets", "degrees")
+        )
+        return cls(features, neighbors, offsets, degrees, layer, dtype, feeds_gpu)
 
     def __len__(self) -> int:
         return len(self.features)
 
     def sample(self, nodes: Tensor, fanout: int, key: int) -> tuple[Tensor, Tensor]:
         """Offsets and ids: each node, followed by up to `fanout` of its neighbours."""
-        stops = self._offsets.index_select(0, nodes + 1)
-        if self._layer.keeps_self_loops:
-            counts = stops - self._offsets.index_select(0, nodes)
+        nodes = nodes.to(self.offsets.device)
+        stops = self.offsets.index_select(0, nodes + 1)
+        if self.layer.keeps_self_loops:
+            counts = stops - self.offsets.index_select(0, nodes)
         else:
-            counts = self._degrees.index_select(0, nodes).long()
-        return kernels.sample(self._neighbors, nodes, stops - counts, counts, fanout, key)
+            counts = self.degrees.index_select(0, nodes).long()
+        return kernels.sample(self.neighbors, nodes, stops - counts, counts, fanout, key)
 
     def block(self, nodes: Tensor, fanout: int, key: int) -> Block:
         """A block whose sources are ids in the whole graph."""
         offsets, ids = self.sample(nodes, fanout, key)
-        return Block(offsets, ids, self._layer.weigh(offsets, ids, self._degrees, self._dtype))
+        return Block(offsets, ids, self.layer.weigh(offsets, ids, self.degrees, self.dtype))
 
     def collect(self, table: Tensor, block: Block) -> Any:
-        """What a layer needs from a mapped table, small enough to send to the device."""
-        if self._must_gather:
-            rows, sources = kernels.relabel(block.sources[:0], block.sources)
-            table, block = table.index_select(0, rows), replace(block, sources=sources)
-        return self._layer.collect(table, block)
+        """What a layer needs from a whole table, small enough to send to the device."""
+        # A pinned row should cross the bus only once, and attention collects the table itself.
+        is_pinned = self.place == "pinned" and table is self.features
+        if is_pinned or (self.layer is Gat and self.feeds_gpu):
+            ids, sources = kernels.relabel(block.sources[:0], block.sources)
+            table = kernels.gather(table, ids, self.cache if is_pinned else None)
+            block = replace(block, sources=sources)
+        return self.layer.collect(table, block)
 
     def neighborhood(self, nodes: Tensor, fanouts: tuple[int, ...], key: int) -> Neighborhood:
         """Sample outwards from distinct `nodes`. Every hop samples every node afresh."""
+        outermost, blocks, node_ids = self._hops(nodes, fanouts, key)
+        return Neighborhood(self.collect(self.features, outermost), blocks, node_ids, key)
+
+    def rows_read(self, nodes: Tensor, fanouts: tuple[int, ...], key: int) -> Tensor:
+        """The distinct rows of the features that `neighborhood` reads."""
+        return self._hops(nodes, fanouts, key)[0].sources.unique()
+
+    def _hops(
+        self, nodes: Tensor, fanouts: tuple[int, ...], key: int
+    ) -> tuple[Block, list[Block], list[Tensor]]:
         blocks: list[Block] = []
         node_ids: list[Tensor] = []
+        nodes = nodes.to(self.offsets.device)
         for hop, fanout in enumerate(fanouts):
             block = self.block(nodes, fanout, keys.derive(key, "neighbors", hop))
             # The outermost hop has most of the edges. Its rows are read in place, never listed.
@@ -60,4 +87,4 @@ class Graph:
                 nodes, sources = kernels.relabel(nodes, block.sources)
                 blocks.insert(0, replace(block, sources=sources))
                 node_ids.insert(0, nodes)
-        return Neighborhood(self.collect(self.features, block), blocks, node_ids, key)
+        return block, blocks, node_ids

@@ -1,39 +1,76 @@
 """Exact inference: all neighbours, one layer at a time, for only the nodes that matter."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
 from torch import Tensor, nn
 
 from abreast.engine.sharing import Sharing
+from abreast.engine.site import Site
 from abreast.tasks.nodes.graph import Graph
 from abreast.tasks.nodes.model import NodeModel
 from abreast.tasks.nodes.recipe import ALL_NEIGHBORS
 
 NODES_PER_CHUNK = 8192
+SHARE_OF_GPU_FOR_A_LAYER = 0.5
 
 
-def exact_logits(
-    graph: Graph, model: NodeModel, nodes: Tensor, sharing: Sharing
-) -> Callable[[Tensor], Tensor]:
-    """Compute the hidden layers that `nodes` need; return a function from some to their logits."""
+@dataclass(frozen=True)
+class Inputs:
+    """What a layer reads."""
 
-    def outputs(layer: nn.Module, table: Tensor, rows: Tensor | None, ids: Tensor) -> Tensor:
-        block = graph.block(ids, ALL_NEIGHBORS, key=0)
-        if rows is not None:
-            block = replace(block, sources=rows.index_select(0, block.sources).long())
-        out = layer(sharing.to_device(graph.collect(table, block)))
-        return out if layer is model.convs[-1] else out.relu_()
+    graph: Graph
+    table: Tensor
+    rows: Tensor | None  # [nodes] each one's row of the table, unless that is its id
 
-    compute = partial(outputs, model.convs[0], graph.features, None)
-    masks = dependencies(graph, nodes, len(model.convs) - 1)
-    for layer, mask in zip(model.convs[1:], reversed(masks), strict=True):
-        table = sharing.map_table(compute, mask.nonzero().flatten(), NODES_PER_CHUNK)
-        dtype = torch.int32 if len(table) < 2**31 else torch.int64
-        compute = partial(outputs, layer, table, mask.cumsum(0, dtype=dtype).sub_(1))
-    return compute
+
+@dataclass(frozen=True)
+class Inference:
+    """A hidden layer goes to the GPU if it fits. Else the CPU collects from it, and chunks of
+    the result stream through the GPU.
+    """
+
+    mapped: Graph
+    graph: Graph  # the same, where training samples from it
+    site: Site
+
+    def logits(
+        self, model: NodeModel, nodes: Tensor, sharing: Sharing
+    ) -> Callable[[Tensor], Tensor]:
+        """Compute the hidden layers that `nodes` need; return a function from some to logits."""
+        inputs = self.last_inputs(model, nodes, sharing)
+        return partial(_outputs, model.convs[-1], inputs, sharing, False)
+
+    def last_inputs(self, model: NodeModel, nodes: Tensor, sharing: Sharing) -> Inputs:
+        """The last hidden layer, for `nodes` and their neighbours."""
+        inputs = Inputs(self.graph, self.graph.features, None)
+        masks = dependencies(self.mapped, nodes, len(model.convs) - 1)
+        for layer in model.convs[:-1]:
+            mask, compute = masks.pop(), partial(_outputs, layer, inputs, sharing, True)
+            table = sharing.map_table(compute, mask.nonzero().flatten(), NODES_PER_CHUNK)
+            del compute, inputs  # so that the layer before leaves the GPU first
+            dtype = torch.int32 if len(table) < 2**31 else torch.int64
+            inputs = self._placed(table, mask.cumsum(0, dtype=dtype).sub_(1))
+        return inputs
+
+    def _placed(self, table: Tensor, rows: Tensor) -> Inputs:
+        size, device = table.nbytes + rows.nbytes, self.site.device
+        if (
+            self.graph.place == "host"
+            or size > SHARE_OF_GPU_FOR_A_LAYER * self.site.free_on_device()
+        ):
+            return Inputs(self.mapped, table, rows)
+        return Inputs(self.graph, table.to(device), rows.to(device))
+
+
+def _outputs(layer: nn.Module, inputs: Inputs, sharing: Sharing, relu: bool, ids: Tensor) -> Tensor:
+    block = inputs.graph.block(ids, ALL_NEIGHBORS, key=0)
+    if inputs.rows is not None:
+        block = replace(block, sources=inputs.rows.index_select(0, block.sources).long())
+    out = layer(sharing.to_device(inputs.graph.collect(inputs.table, block)))
+    return out.relu_() if relu else out
 
 
 def dependencies(graph: Graph, nodes: Tensor, hops: int) -> list[Tensor]:

@@ -16,6 +16,7 @@ from abreast.data.output import write_table
 from abreast.data.splits import split_ids
 from abreast.data.store import Facts, Store
 from abreast.engine.sharing import Sharing
+from abreast.engine.site import Site
 from abreast.engine.task import Loss, Metric
 from abreast.engine.trainer import dtype_of
 from abreast.errors import InputError
@@ -25,9 +26,10 @@ from abreast.tasks.kind import Kind
 from abreast.tasks.metrics import finite, note_unseen
 from abreast.tasks.nodes.converting import UNLABELLED, convert, describe
 from abreast.tasks.nodes.graph import Graph
-from abreast.tasks.nodes.inference import NODES_PER_CHUNK, exact_logits
+from abreast.tasks.nodes.inference import NODES_PER_CHUNK, Inference
 from abreast.tasks.nodes.model import LAYERS, Neighborhood, NodeModel
 from abreast.tasks.nodes.recipe import NodeReading, NodeRecipe
+from abreast.tasks.nodes.residence import settled
 from abreast.tasks.nodes.sources import source_files
 
 MOST_NODES_VALIDATED_EXACTLY = 1_000_000
@@ -43,14 +45,15 @@ class NodeBatch:
 class NodeTask:
     metric = Metric("accuracy", higher_is_better=True)
 
-    def __init__(
-        self, store: Store, recipe: NodeRecipe, trained_on: Facts, device: torch.device
-    ) -> None:
+    def __init__(self, store: Store, recipe: NodeRecipe, trained_on: Facts, site: Site) -> None:
         self.store, self.recipe = store, recipe
-        self.graph = Graph(store, LAYERS[recipe.model], dtype_of(recipe), device)
         self.classes = torch.tensor(trained_on["classes"])  # the label that each output stands for
         self.labels, self.train_nodes = store.tensor("labels"), store.tensor("train")
         self.train_size = len(self.train_nodes)
+        mapped = Graph.mapped(store, LAYERS[recipe.model], dtype_of(recipe), site.has_gpu())
+        self.graph = settled(mapped, recipe, self.train_nodes, site)
+        self.inference = Inference(mapped, self.graph, site)
+        self.loads_on_device = self.graph.place != "host"
 
     def build_model(self) -> NodeModel:
         return NodeModel(self.recipe, self.graph.features.shape[1], len(self.classes))
@@ -62,7 +65,7 @@ class NodeTask:
         return NodeBatch(self.graph.neighborhood(nodes, self.recipe.hops, key), targets)
 
     def loss(self, model: nn.Module, batch: NodeBatch) -> Loss:
-        logits, targets = model(batch.nodes), batch.targets
+        logits, targets = model(batch.nodes).to(self.graph.dtype), batch.targets
         total = functional.cross_entropy(logits, targets, ignore_index=UNLABELLED, reduction="sum")
         return Loss(total, (targets != UNLABELLED).sum())
 
@@ -72,7 +75,7 @@ class NodeTask:
         if self.recipe.eval == "sampled" or (self.recipe.eval == "auto" and split == "valid"):
             logits, chunk = self._sampled_logits(model, sharing), self.recipe.batch_size
         else:
-            logits, chunk = exact_logits(self.graph, model, nodes, sharing), NODES_PER_CHUNK
+            logits, chunk = self.inference.logits(model, nodes, sharing), NODES_PER_CHUNK
         outputs = sharing.map_rows(lambda ids: finite(logits(ids)).argmax(1), nodes, chunk)
         return int((self.classes[outputs] == self.labels[nodes]).sum()) / len(nodes)
 
@@ -83,7 +86,7 @@ class NodeTask:
 
     def predict(self, model: Any, sharing: Sharing, options: Options) -> Iterator[pa.Table]:
         nodes = torch.arange(len(self.graph))
-        logits = exact_logits(self.graph, model, nodes, sharing)
+        logits = self.inference.logits(model, nodes, sharing)
 
         def likeliest(ids: Tensor) -> Tensor:
             confidence, output = finite(logits(ids)).softmax(1).max(1)
