@@ -1,16 +1,21 @@
 """Writing files so that nobody sees half of one, and reading back versioned ones."""
 
+import glob
+import hashlib
 import json
 import os
 import secrets
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import filelock
 import platformdirs
 
 from abreast.errors import InputError
+from abreast.progress import Progress
 
 AnyPath = str | os.PathLike[str]
 
@@ -19,7 +24,7 @@ def as_path(given: AnyPath) -> Path:
     """A path from the API's caller, where no shell has expanded `~`."""
     if not isinstance(given, str | os.PathLike):
         raise InputError(
-            f"Expected a path, not a {type(given).__name__}.\nSave data to files first."
+            f"Expected a path, not a {type(given).__name__}.\nSave it to a file first."
         )
     return Path(given).expanduser()
 
@@ -48,6 +53,22 @@ def make_folder(folder: Path) -> None:
         ) from None
 
 
+@contextmanager
+def locked(folder: Path, progress: Progress) -> Iterator[None]:
+    """Be the only job that makes this folder. The system frees the lock of a job that dies."""
+    name = hashlib.sha256(os.fsencode(folder.resolve())).hexdigest()[:16]
+    lock = filelock.FileLock(cache_folder("locks") / name)
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        progress.note(f"Waiting for another job that is making {folder}")
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
 def is_vacant(path: Path) -> bool:
     """Whether nothing is at `path`, or only an empty folder."""
     return not path.exists() or (path.is_dir() and not any(path.iterdir()))
@@ -69,6 +90,20 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def replacing_folder(folder: Path) -> Iterator[Path]:
+    """Like `replacing`, for a folder. The caller holds a lock, so other partial ones are stale."""
+    for stale in folder.parent.glob(f".{glob.escape(folder.name)}.{'?' * 8}.partial"):
+        shutil.rmtree(stale, ignore_errors=True)
+    partial = partial_name(folder)
+    partial.mkdir()
+    try:
+        yield partial
+        partial.rename(folder)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
 
 
 def reserve(path: Path, size: int) -> None:

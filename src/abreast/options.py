@@ -16,6 +16,8 @@ from typing import Any, Literal, NewType, Self, Union, get_args, get_origin
 from abreast.errors import InputError
 
 FilePath = NewType("FilePath", str)  # made absolute, so that a run can be used from anywhere
+Size = NewType("Size", int)  # bytes, which may be given as "2GB" or "512MiB"
+SMALLEST_SIZE = 10**8
 
 
 def option(
@@ -153,9 +155,11 @@ def _converted(kind: Any, value: Any) -> Any:
     if kind == tuple[int, ...]:
         return _whole_numbers(value)
     if kind == tuple[str, ...]:
-        return tuple(
-            _converted(str, v) for v in (value if isinstance(value, list | tuple) else [value])
-        )
+        value = value.tolist() if hasattr(value, "tolist") else value
+        is_several = isinstance(value, Iterable) and not isinstance(value, str)
+        return tuple(_converted(str, part) for part in (value if is_several else [value]))
+    if kind is Size:
+        return _size(str(value))
     if kind is FilePath and isinstance(value, str | os.PathLike):
         return str(Path(value).expanduser().resolve())
     if kind is bool and isinstance(value, bool):
@@ -184,6 +188,14 @@ def _whole_numbers(value: Any) -> tuple[int, ...]:
         return tuple(_converted(int, part) for part in parts)
     except ValueError:
         raise ValueError("whole numbers separated by commas") from None
+
+
+def _size(text: str) -> int:
+    found = re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([kmgt])(i?))?b?", text.strip().lower())
+    unit = found and (1024 if found[3] else 1000) ** " kmgt".index(found[2] or " ")
+    if not found or (size := int(float(found[1]) * (unit or 1))) < SMALLEST_SIZE:
+        raise ValueError("a size of at least 100MB, such as 2GB")
+    return size
 
 
 def _check_range(value: Any, limits: Mapping[str, Any]) -> None:

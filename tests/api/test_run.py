@@ -119,4 +119,4 @@ def test_paths_may_start_with_a_tilde_and_must_be_paths(data, tmp_path, monkeypa
     monkeypatch.setenv("HOME", str(tmp_path))
     assert abreast.train("nodes", "~/graph.npz", out="~/run", max_steps=1).path == tmp_path / "run"
     with pytest.raises(InputError, match="Expected a path, not a dict"):
-        abreast.train("nodes", GRAPH, out="~/other")
+        abreast.train("graphs", GRAPH, out="~/other")

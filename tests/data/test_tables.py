@@ -1,13 +1,16 @@
+import csv
 import gzip
 import math
 
 import pyarrow as pa
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from pyarrow import parquet
 
 from abreast import InputError
 from abreast.data.cells import as_numbers, read_columns
-from abreast.data.tables import open_table
+from abreast.data.opening import open_table
 
 CLEAN = "name,smiles,y\nCafé,CCO,1\n#2,C#N,\n"
 
@@ -15,8 +18,7 @@ CLEAN = "name,smiles,y\nCafé,CCO,1\n#2,C#N,\n"
 def read(path):
     table = open_table(path, "smiles")
     columns = [table.require(name, "--flag") for name in ("name", "smiles", "y")]
-    rows = [row for chunk in table.chunks(columns, 1) for row in zip(*chunk.cells, strict=True)]
-    return [[cell.strip() for cell in row] for row in rows]
+    return [[chunk.text(i)[0].as_py() for i in range(3)] for chunk in table.chunks(columns, 1)]
 
 
 @pytest.mark.parametrize(
@@ -46,10 +48,30 @@ def test_parquet_reads_as_its_csv_would(tmp_path):
     assert read(tmp_path / "t.parquet") == [["Café", "CCO", "1"], ["#2", "C#N", ""]]
 
 
+def test_gzipped_parquet_is_read_and_long_ids_stay_whole(tmp_path):
+    columns = {"name": [12345678901234.0], "smiles": ["C"], "y": [0.5]}
+    parquet.write_table(pa.table(columns), tmp_path / "t")
+    (tmp_path / "t.gz").write_bytes(gzip.compress((tmp_path / "t").read_bytes()))
+    assert read(tmp_path / "t.gz") == [["12345678901234", "C", "0.5"]]
+
+
+@given(st.lists(st.lists(st.text('ab 1,;"\né', max_size=5), min_size=2, max_size=2)), st.data())
+def test_any_cells_survive_pythons_writer_in_chunks_of_any_size(tmp_path_factory, rows, data):
+    path, delimiter = tmp_path_factory.mktemp("t") / "t.csv", data.draw(st.sampled_from(",;\t"))
+    rows = [[str(number), *row] for number, row in enumerate(rows)]
+    with path.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file, delimiter=delimiter).writerows([["id", "a", "b"], *rows])
+    chunks = open_table(path, "id").chunks([0, 1, 2], data.draw(st.integers(1, 4)))
+    found = [
+        row for c in chunks for row in zip(*(c.text(i).to_pylist() for i in range(3)), strict=True)
+    ]
+    assert found == [tuple(cell.strip() for cell in row) for row in rows]
+
+
 def test_rows_keep_their_line_numbers(tmp_path):
     (tmp_path / "t.csv").write_text('Title\nsmiles,note\n\nC,"two\nlines"\nCC\nCCC,a,b\nN,ok\n')
     [chunk] = open_table(tmp_path / "t.csv", "smiles").chunks([0], 10)
-    assert chunk.numbers == [4, 6, 7, 8]
+    assert chunk.numbers.tolist() == [4, 6, 7, 8]
     assert chunk.malformed == {
         1: "has 1 cell, but the header has 2",
         2: "has 3 cells, but the header has 2",
@@ -69,8 +91,10 @@ def test_rows_keep_their_line_numbers(tmp_path):
         (b"PK\x03\x04....", "is a spreadsheet"),
         (b"PAR1....", "can't be read"),
         (gzip.compress(CLEAN.encode())[:-9], "can't be read"),
+        (b"name,smiles,y\n" + b"C" * 16_000_001, "line 2: is over the limit of 16,000,000"),
+        (b"name,smiles,y" + b",x" * 99_998, "has 100,001 columns, and the limit is 100,000"),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_an_unreadable_table_is_refused(tmp_path, content, message):
     (tmp_path / "t.csv").write_bytes(content)

@@ -40,7 +40,4 @@ def test_accuracy_equals_ogbs():
     logits, true = random.normal(size=(90, 3)), random.integers(3, size=(90, 1)).astype(float)
     true[::4] = np.nan
     expected = ogbs_score("ogbg-ppa", logits.argmax(1)[:, None], true)
-    assert score("accuracy", logits, true) == pytest.approx(expected)
-    assert (
-        score("accuracy", np.array([[-1], [2], [3], [4]]), np.array([[0], [0], [1], [1]])) == 0.75
-    )
+    assert score("accuracy", logits.argmax(1)[:, None], true) == pytest.approx(expected)

@@ -11,7 +11,7 @@ from abreast.data.output import check_destination
 from abreast.data.splits import ALL, SPLITS
 from abreast.data.store import Store
 from abreast.engine.devices import Devices, choose_devices
-from abreast.engine.folder import WEIGHTS, RunFolder
+from abreast.engine.folder import CONFIG, SUMMARY, WEIGHTS, RunFolder
 from abreast.engine.launch import launch
 from abreast.engine.matching import Comparison, compare
 from abreast.engine.recipe import Runtime
@@ -20,7 +20,7 @@ from abreast.files import AnyPath, as_path
 from abreast.options import Options, collect
 from abreast.progress import Progress, showing_progress
 from abreast.tasks import jobs
-from abreast.tasks.preparing import cached_folder, inputs_for, store_for
+from abreast.tasks.preparing import cached_folder, inputs_for, path_of, store_for
 
 STEPS_VERIFIED = 5
 
@@ -47,7 +47,7 @@ class Run:
 
     def evaluate(
         self,
-        data: AnyPath | None = None,
+        data: Any = None,
         *,
         split: str = "test",
         quiet: bool = False,
@@ -69,8 +69,9 @@ class Run:
             changes.setdefault("eval", "exact")
         self._folder.finished(WEIGHTS)
         with showing_progress(quiet) as progress:
-            if data is None and not reading:
-                store = self._own_store(progress)
+            data = path_of(self._kind, data, reading, progress)
+            if data is None and reading.keys() <= {"memory_limit"}:
+                store = self._own_store(progress, **reading)
             else:
                 store = self._other_store(data, reading | {"scored_split": split}, progress)
                 if store.facts.get("split_by") in ("scaffold", "random"):
@@ -80,16 +81,16 @@ class Run:
             return launch(partial(jobs.evaluate, setup, self._folder, split), devices, progress)
 
     def predict(
-        self, data: AnyPath | None = None, *, out: AnyPath, quiet: bool = False, **options: Any
+        self, data: Any = None, *, out: AnyPath, quiet: bool = False, **options: Any
     ) -> Path:
         """Write the best model's predictions: a CSV or Parquet table, or JSON for a detector."""
         kind, out = self._kind, as_path(out)
         devices, given = self._options(options, kind.predicting)
         reading = {name: given[name] for name in given.keys() & asdict(kind.reading())}
         self._folder.finished(WEIGHTS)
-        inputs = [*self._files_of(self.config["data"]["location"]), *self._files_of(data)]
-        check_destination(out, kind.predictions, inputs)
         with showing_progress(quiet) as progress, ExitStack() as stack:
+            data = path_of(kind, data, reading, progress)
+            check_destination(out, kind.predictions, self._files_to_keep(data, given))
             if data is None and not reading:
                 store = self._own_store(progress)
             else:
@@ -114,9 +115,7 @@ class Run:
         seen = recipe.seen + (epochs and epochs * facts["splits"]["train"]["size"])
         return export_darknet(self._folder, recipe, facts["classes"], seen, as_path(out))
 
-    def verify(
-        self, data: AnyPath | None = None, *, quiet: bool = False, **runtime: Any
-    ) -> Comparison:
+    def verify(self, data: Any = None, *, quiet: bool = False, **runtime: Any) -> Comparison:
         """Take the recipe's first steps in float64 on one device and on `devices`, and compare.
 
         The result has `matches`, and the largest differences in `losses`, `gradients`, `weights`.
@@ -129,6 +128,7 @@ class Run:
             )
         one = replace(several, each=several.each[:1])
         with showing_progress(quiet) as progress:
+            data = path_of(self._kind, data, {}, progress)
             store = (
                 self._own_store(progress) if data is None else self._other_store(data, {}, progress)
             )
@@ -159,36 +159,37 @@ class Run:
             kind, store, kind.settle(recipe, trained_on, Progress()), trained_on, devices.data_on
         )
 
-    def _files_of(self, data: AnyPath | None) -> list[Path]:
-        with suppress(InputError):  # if that matters, reading the data will say so
-            return self._kind.source_files(as_path(data), self._kind.reading()) if data else []
-        return []
+    def _files_to_keep(self, data: Path | None, given: dict[str, Any]) -> list[Path]:
+        """Those that predictions mustn't replace: the run's own, its data's, and the inputs."""
+        kept = [self.path / CONFIG, self.path / SUMMARY, *map(Path, given.get("ids", ())[:1])]
+        recorded = self.config["data"]
+        for place, reading in (recorded["location"], recorded["reading"]), (data, given):
+            with suppress(InputError):  # if that matters, reading the data will say so
+                reading = self._kind.reading.take_from(reading)
+                kept += self._kind.source_files(Path(place), reading) if place else []
+        return kept + [Path(given[name]) for name in given.keys() & {"nodes", "edges"}]
 
     def _own_location(self) -> Path:
         if (location := self.config["data"]["location"]) is None:
             raise InputError(f"{self.path}: was imported, so it has no data.\nName some after it.")
         return Path(location)
 
-    def _source(self, data: AnyPath | None, given: dict[str, Any]) -> tuple[Path, dict[str, Any]]:
+    def _source(self, data: Path | None, given: dict[str, Any]) -> tuple[Path, dict[str, Any]]:
         """Where data is, and the options for reading it: as the run's was, except those given."""
-        recorded = self.config["data"]
+        reading, facts = self.config["data"]["reading"], self.config["data"]["facts"]
         if data is None:
-            return self._own_location(), recorded["reading"] | given
-        if Store.is_at(source := as_path(data)):
-            return source, {name: value for name, value in given.items() if name != "scored_split"}
-        return source, self._kind.reading_like(
-            recorded["reading"], recorded["facts"], source
-        ) | given
+            return self._own_location(), reading | given
+        if Store.is_at(data):
+            return data, {name: value for name, value in given.items() if name != "scored_split"}
+        return data, self._kind.reading_like(reading, facts, data, given) | given
 
-    def _other_store(
-        self, data: AnyPath | None, given: dict[str, Any], progress: Progress
-    ) -> Store:
+    def _other_store(self, data: Path | None, given: dict[str, Any], progress: Progress) -> Store:
         store = store_for(self._kind, *self._source(data, given), progress)
         for line in self._kind.describe(store.facts):
             progress.note(line)
         return store
 
-    def _own_store(self, progress: Progress) -> Store:
+    def _own_store(self, progress: Progress, **limits: int) -> Store:
         recorded = self.config["data"]
         location = data = self._own_location()
         if not location.exists():
@@ -199,7 +200,7 @@ class Run:
                 f"{location}: the data that {self.path} was trained on is no longer there.\n"
                 "Give its new place after the run's."
             )
-        store = store_for(self._kind, data, recorded["reading"], progress)
+        store = store_for(self._kind, data, recorded["reading"] | limits, progress)
         if store.fingerprint != recorded["fingerprint"]:
             problem = "has changed" if location.exists() else "has changed and gone"
             raise InputError(

@@ -21,24 +21,35 @@ from abreast.engine.plan import Plan
 from abreast.engine.recipe import Recipe, TrainingRuntime
 from abreast.errors import InputError, counted
 from abreast.files import AnyPath, as_path
-from abreast.options import collect
+from abreast.options import collect, flag
 from abreast.progress import Progress, showing_progress
 from abreast.tasks import jobs
+from abreast.tasks.kind import Given, Kind
 from abreast.tasks.nodes.synthetic import synthetic_graph
-from abreast.tasks.preparing import prepare_at, store_for
+from abreast.tasks.preparing import path_of, prepare_at, store_for
 from abreast.version import __version__
 
 DEMO_GRAPH = {"nodes": 20_000, "edges": 100_000, "features": 32, "classes": 8}
 DEMO_RECIPE: dict[str, Any] = {"layers": 2, "hidden": 64, "lr": 0.01, "epochs": 10}
 
 
-def prepare(task: str, data: AnyPath, *, out: AnyPath, quiet: bool = False, **options: Any) -> Path:
+def prepare(
+    task: str, data: Any = None, *, out: AnyPath, quiet: bool = False, **options: Any
+) -> Path:
     """Convert `data` into a store at `out`, which `train` then takes in its place."""
     kind = kind_named(task)
-    reading = kind.reading.take_from(collect([kind.reading], options))
+    given = collect([kind.reading], options)
+    reading = kind.reading.take_from(given)
     with showing_progress(quiet) as progress:
-        store = prepare_at(kind, as_path(data), reading, as_path(out), progress)
-    return store.folder
+        data = _required(kind, data, given, progress)
+        return prepare_at(kind, data, reading, as_path(out), progress).folder
+
+
+def _required(kind: Kind, data: Any, given: Given, progress: Progress) -> Path:
+    if path := path_of(kind, data, given, progress):
+        return path
+    other = f", or pass {flag(kind.data_option)}" if kind.data_option else ""
+    raise InputError(f"There is no data.\nName it after the task{other}.")
 
 
 def describe(store: Path) -> list[str]:
@@ -49,7 +60,7 @@ def describe(store: Path) -> list[str]:
 
 def train(
     task: str,
-    data: AnyPath | None = None,
+    data: Any = None,
     *,
     out: AnyPath,
     config: AnyPath | None = None,
@@ -58,19 +69,19 @@ def train(
 ) -> Run:
     """Train a model on `data`, into the new folder `out`.
 
+    `data` is a path, the name of an OGB data set or, for nodes, a PyG `Data` or a dict of arrays.
     `options` override those in the TOML file `config`. Raises `InputError` before training for
     data or options that can't be used, and `RunError` if training fails.
     """
     kind, run = kind_named(task), RunFolder(as_path(out))
     groups = kind.recipe, kind.reading, TrainingRuntime
     given = collect(groups, options, None if config is None else as_path(config))
-    if not (data := data or given.get("images")):
-        raise InputError("There is no data to train on.\nName it after the task.")
     (kind.check_options or kind.recipe.take_from)(given)
-    data, runtime = as_path(data), TrainingRuntime.take_from(given)
+    runtime = TrainingRuntime.take_from(given)
     devices = choose_devices(runtime)
     run.check_vacant()
     with showing_progress(quiet) as progress:
+        data = _required(kind, data, given, progress)
         store = store_for(kind, data, given, progress)
         for line in kind.describe(store.facts):
             progress.note(line)
@@ -126,7 +137,7 @@ def import_darknet(cfg: AnyPath, weights: AnyPath, *, names: AnyPath, out: AnyPa
     data = {
         "location": None,
         "fingerprint": None,
-        "reading": asdict(kind.reading()),
+        "reading": kind.reading().identity(),
         "facts": facts,
     }
     run.create(_config(kind.name, recipe, data))

@@ -13,7 +13,7 @@ from abreast.errors import RunError, counted
 from abreast.options import Options
 from abreast.tasks.detector.recipe import Detecting, DetectorReading, DetectorRecipe
 from abreast.tasks.graphs.recipe import GraphReading, GraphRecipe, MoleculeColumns
-from abreast.tasks.nodes.recipe import NodeReading, NodeRecipe
+from abreast.tasks.nodes.recipe import NodePredicting, NodeReading, NodeRecipe
 
 if TYPE_CHECKING:
     from abreast.api import Run
@@ -25,7 +25,7 @@ app.add_typer(train_app, name="train")
 app.add_typer(prepare_app, name="prepare")
 
 RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="The --out folder of a training run.")]
-Data = Annotated[Path, typer.Argument(metavar="DATA", help="Your files.")]
+Data = Annotated[Path | None, typer.Argument(metavar="DATA", help="Your files, or an OGB name.")]
 OtherData = Annotated[
     Path | None, typer.Argument(metavar="DATA", help="Default: the data that it was trained on.")
 ]
@@ -52,7 +52,7 @@ def _add_training(task: str, recipe: type[Recipe], reading: type[Options], what:
     @with_flags(Recipe=recipe, Reading=reading, Runtime=TrainingRuntime)
     def train(
         out: Annotated[Path, typer.Option(help="A new folder for the run.")],
-        data: Annotated[Path | None, typer.Argument(metavar="DATA", help="Your files.")] = None,
+        data: Data = None,
         config: Annotated[
             Path | None, typer.Option(help="A TOML file of options, which flags override.")
         ] = None,
@@ -66,8 +66,8 @@ def _add_preparing(task: str, reading: type[Options], what: str) -> None:
     @prepare_app.command(task, help=what)
     @with_flags(Reading=reading)
     def prepare(
-        data: Data,
         out: Annotated[Path, typer.Option(help="A new folder for the store.")],
+        data: Data = None,
         quiet: Quiet = False,
         **options: Any,
     ) -> None:
@@ -77,7 +77,7 @@ def _add_preparing(task: str, reading: type[Options], what: str) -> None:
         print(*describe(store), f"Store: {out}", sep="\n")
 
 
-_add_training("nodes", NodeRecipe, NodeReading, "Classify the nodes of one large graph.")
+_add_training("nodes", NodeRecipe, NodeReading, "Predict labels of the nodes of one large graph.")
 _add_training("graphs", GraphRecipe, GraphReading, "Predict properties of molecules or graphs.")
 _add_training("detector", DetectorRecipe, DetectorReading, "Detect objects with a YOLO network.")
 _add_preparing("nodes", NodeReading, "One large graph.")
@@ -116,7 +116,7 @@ def demo(
 
 
 @app.command()
-@with_flags(Graphs=GraphReading, Detectors=DetectorReading, Runtime=Runtime)
+@with_flags(Nodes=NodeReading, Graphs=GraphReading, Detectors=DetectorReading, Runtime=Runtime)
 def evaluate(
     run: RunPath,
     data: OtherData = None,
@@ -142,7 +142,7 @@ def evaluate(
 
 
 @app.command()
-@with_flags(Molecules=MoleculeColumns, Detectors=Detecting, Runtime=Runtime)
+@with_flags(Nodes=NodePredicting, Molecules=MoleculeColumns, Detectors=Detecting, Runtime=Runtime)
 def predict(
     run: RunPath,
     out: Annotated[Path, typer.Option(help="A .csv or .parquet; .json for detectors.")],

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 import typer
 
-from abreast.options import FilePath, Options, flag, settable, value_type
+from abreast.options import FilePath, Options, Size, flag, settable, value_type
 
 Command = Callable[..., None]
 
@@ -18,7 +18,10 @@ def with_flags(**panels: type[Options]) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         signature = inspect.signature(command)
         own = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
-        declared = {f.name: (f, panel) for panel, group in panels.items() for f in settable(group)}
+        declared: dict[str, tuple[Field[Any], str]] = {}
+        for panel, group in panels.items():
+            for each in settable(group):
+                declared[each.name] = each, "Several tasks" if each.name in declared else panel
         added = [_parameter(*each) for each in declared.values()]
         command.__signature__ = signature.replace(parameters=own + added)  # type: ignore[attr-defined]
         command.__annotations__ = {p.name: p.annotation for p in own + added}
@@ -37,6 +40,8 @@ def _parameter(declared: Field[Any], panel: str) -> inspect.Parameter:
         kind = list[str]
     elif kind is FilePath:
         kind, metavar = str, "PATH"
+    elif kind is Size:
+        kind, metavar = str, "SIZE"
     default = declared.metadata["shown"] or declared.default
     has_default = default is not None and kind is not bool
     option = typer.Option(

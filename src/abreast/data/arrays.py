@@ -1,7 +1,6 @@
 """Users' arrays of numbers, read a chunk at a time, with a way to point at a row in an error."""
 
-import zipfile
-import zlib
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,7 +11,28 @@ from numpy.typing import DTypeLike, NDArray
 
 from abreast.errors import InputError
 
-VALUES_PER_CHUNK = 2**23
+VALUES_PER_CHUNK = 2**20
+
+
+def rows_per_chunk(width: int) -> int:
+    return max(1, VALUES_PER_CHUNK // max(1, width))
+
+
+def chunks_of(array: NDArray[Any]) -> Iterator[NDArray[Any]]:
+    """Consecutive rows of an array, which may be mapped."""
+    step = rows_per_chunk(math.prod(array.shape[1:]))
+    return (np.asarray(array[start : start + step]) for start in range(0, len(array), step))
+
+
+def check_numbers(name: str, dtype: np.dtype[Any], shape: tuple[int, ...]) -> None:
+    if dtype.hasobject:
+        raise _pickled(name)
+    if dtype.kind not in "biuf":
+        raise InputError(f"{name}: holds {dtype} values.\nSave an array of numbers.")
+    if len(shape) not in (1, 2):
+        raise InputError(
+            f"{name}: has shape {list(shape)}.\nSave an array of one or two dimensions."
+        )
 
 
 class Rows(ABC):
@@ -49,20 +69,16 @@ class Rows(ABC):
 class ArrayRows(Rows):
     """Rows of a NumPy array, which may be mapped. One of a single dimension is one column."""
 
-    def __init__(self, name: str, array: NDArray[Any], row_word: str = "row") -> None:
-        if array.dtype.kind not in "biuf":
-            raise InputError(f"{name}: holds {array.dtype} values.\nSave an array of numbers.")
-        if array.ndim not in (1, 2):
-            raise InputError(
-                f"{name}: has shape {list(array.shape)}.\nSave an array of one or two dimensions."
-            )
-        self.array = array if array.ndim == 2 else array[:, None]
-        self.name, self.width, self._row_word = name, self.array.shape[1], row_word
+    def __init__(self, name: str, array: NDArray[Any]) -> None:
+        check_numbers(name, array.dtype, array.shape)
+        self.shape, self._array = array.shape, array if array.ndim == 2 else array[:, None]
+        self.name, self.width, self._row_word = name, self._array.shape[1], "row"
+
+    def transpose(self, row_word: str) -> None:
+        self._array, self.width, self._row_word = self._array.T, len(self._array), row_word
 
     def chunks(self) -> Iterator[NDArray[Any]]:
-        step = max(1, VALUES_PER_CHUNK // max(1, self.width))
-        for start in range(0, len(self.array), step):
-            yield np.asarray(self.array[start : start + step])
+        return chunks_of(self._array)
 
     def place(self, row: int) -> str:
         return f"{self.name}, {self._row_word} {row}"
@@ -96,31 +112,18 @@ def open_npy(path: Path) -> NDArray[Any]:
     try:
         return np.lib.format.open_memmap(path, mode="r")
     except (OSError, ValueError, EOFError) as error:
-        raise _unreadable(str(path), error) from None
+        is_pickled = "object" in str(error).lower()
+        raise (_pickled(str(path)) if is_pickled else unreadable_array(str(path), error)) from None
 
 
-def npz_names(path: Path) -> list[str]:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return [name.removesuffix(".npy") for name in archive.namelist()]
-    except (OSError, zipfile.BadZipFile) as error:
-        raise _unreadable(str(path), error) from None
+def _pickled(name: str) -> InputError:
+    return InputError(
+        f"{name}: holds pickled Python objects, which Abreast never loads.\n"
+        "Save a dense array of numbers instead."
+    )
 
 
-def read_npz(path: Path, name: str) -> NDArray[Any]:
-    try:
-        with zipfile.ZipFile(path) as archive, archive.open(f"{name}.npy") as member:
-            return np.lib.format.read_array(member, allow_pickle=False)
-    except (OSError, KeyError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise _unreadable(f"{path}, array {name}", error) from None
-
-
-def _unreadable(name: str, error: Exception) -> InputError:
-    if "object" in str(error).lower():
-        return InputError(
-            f"{name}: holds pickled Python objects, which Abreast never loads.\n"
-            "Save a dense array of numbers instead."
-        )
+def unreadable_array(name: str, error: Exception) -> InputError:
     return InputError(
         f"{name}: isn't a whole NumPy file ({error}).\nWrite it again with numpy.save or savez."
     )

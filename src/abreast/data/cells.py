@@ -2,18 +2,21 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+from pyarrow import compute
 
-from abreast.data.tables import Table
+from abreast.data.tables import Table, as_text
 from abreast.errors import InputError
 
-ROWS_PER_CHUNK = 8192
+ROWS_PER_CHUNK = 2**16
 MISSING = {"", "nan", "na", "n/a", "#n/a", "<na>", "null"}
 MISSING_AMONG_NUMBERS = MISSING | {"none", "-", "?", "."}
+TRUTHS = {"true": 1.0, "false": 0.0}
 
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 COMMA_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
@@ -29,54 +32,104 @@ class Column:
     texts: list[str]  # the distinct cells, stripped
     codes: NDArray[np.integer]  # [rows] places in `texts`
 
+    def quoted(self, row: int) -> str:
+        return f'"{self.texts[self.codes[row]][:40]}" in "{self.name}"'
+
 
 def read_columns(table: Table, columns: Sequence[int]) -> list[Column]:
     parts: list[list[pa.Array]] = [[] for _ in columns]
     for chunk in table.chunks(columns, ROWS_PER_CHUNK):
         for index, part in enumerate(parts):
-            part.append(pa.array(chunk.trusted(index), pa.string()).dictionary_encode())
+            part.append(chunk.trusted(index).dictionary_encode())
     return [_joined(table.columns[column], parts.pop(0)) for column in columns]
 
 
 def _joined(name: str, parts: list[pa.Array]) -> Column:
     whole = pa.chunked_array(parts, pa.dictionary(pa.int32(), pa.string())).combine_chunks()
-    texts = [text.strip() for text in whole.dictionary.to_pylist()]
+    texts = whole.dictionary.to_pylist()
     return Column(name, texts, whole.indices.to_numpy().astype(np.min_scalar_type(len(texts))))
 
 
 def as_numbers(column: Column, table: Table) -> NDArray[np.float64]:
-    """The value of each of the column's `texts`.
-
-    NaN stands for a missing value, and infinity for text that isn't a finite number.
-    """
-    texts = [SPACED_THOUSANDS.sub("", text.replace("\N{MINUS SIGN}", "-")) for text in column.texts]
-    with_point = _parsed(texts, ".", COMMA_THOUSANDS)
-    with_comma = _parsed(texts, ",", POINT_THOUSANDS) if "," in "".join(texts) else with_point
-    point_misses, comma_misses = np.isinf(with_point).sum(), np.isinf(with_comma).sum()
-    values = with_comma if comma_misses < point_misses else with_point
-    differing = np.isfinite(with_point) & np.isfinite(with_comma) & (with_point != with_comma)
-    if point_misses == comma_misses and differing.any():
-        first = differing.argmax()
-        raise InputError(
-            f'{table.path}: "{column.texts[first]}" in column "{column.name}" could be '
-            f"{with_point[first]:g} or {with_comma[first]:g}.\n"
-            "Save it with a decimal point and without separators of thousands."
-        )
-    return values
+    """The value of each of the column's `texts`, as `numbers_in` gives it. True is a word here."""
+    cells, spelling = pa.array(column.texts, pa.string()), Spelling()
+    spelling.count(cells)
+    if spelling.has_commas:
+        spelling.count_with_comma(cells)
+    values = numbers_in(cells, spelling.decimal_mark(column.name, table))
+    return np.where([text.casefold() in TRUTHS for text in column.texts], np.inf, values)
 
 
-def _parsed(texts: list[str], decimal_mark: str, grouped: re.Pattern[str]) -> NDArray[np.float64]:
-    other_mark = "," if decimal_mark == "." else "."
+class Spelling:
+    """Finds a column's decimal mark: the one under which more of its cells are numbers."""
 
-    def value(text: str) -> float:
-        if text.casefold() in MISSING_AMONG_NUMBERS:
-            return np.nan
-        if other_mark in text and not grouped.fullmatch(text):
-            return np.inf
-        plain = text.replace(other_mark, "").replace(decimal_mark, ".")
-        return float(plain) if NUMBER.fullmatch(plain) else np.inf
+    def __init__(self) -> None:
+        self.has_commas = False  # if so, all cells must be counted again with a comma
+        self._numbers, self._filled, self._doubt = {".": 0, ",": 0}, 0, ("", 0.0, 0.0)
 
-    return np.array([value(text) for text in texts], np.float64)
+    def count(self, cells: pa.Array) -> None:
+        values = numbers_in(cells, ".")
+        self._numbers["."] += int(np.isfinite(values).sum())
+        self._filled += int((~np.isnan(values)).sum())
+        self.has_commas = self.has_commas or (not _is_typed(cells) and _have(as_text(cells), ","))
+
+    def count_with_comma(self, cells: pa.Array) -> None:
+        with_comma = numbers_in(cells, ",")
+        self._numbers[","] += int(np.isfinite(with_comma).sum())
+        if self._doubt[0] or self._numbers[","] > self._numbers["."]:
+            return
+        with_point = numbers_in(cells, ".")
+        differing = np.isfinite(with_point) & np.isfinite(with_comma) & (with_point != with_comma)
+        for first in np.flatnonzero(differing)[:1]:
+            self._doubt = str(cells[first]).strip(), with_point[first], with_comma[first]
+
+    @property
+    def is_numeric(self) -> bool:
+        return 2 * max(self._numbers.values()) > self._filled
+
+    def decimal_mark(self, name: str, table: Table) -> str:
+        text, with_point, with_comma = self._doubt
+        if text and self.is_numeric and self._numbers["."] == self._numbers[","]:
+            raise InputError(
+                f'{table.path}: "{text}" in column "{name}" could be {with_point:g} or '
+                f"{with_comma:g}.\nSave it with a decimal point, and no separators of thousands."
+            )
+        return "," if self._numbers[","] > self._numbers["."] else "."
+
+
+def numbers_in(cells: pa.Array, decimal_mark: str) -> NDArray[np.float64]:
+    """NaN stands for a missing value, and infinity for anything else but a finite number."""
+    if _is_typed(cells):
+        return cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    texts = compute.utf8_trim_whitespace(as_text(cells))
+    if decimal_mark == "." or not _have(texts, "."):
+        plain = texts if decimal_mark == "." else compute.replace_substring(texts, ",", ".")
+        with suppress(pa.ArrowInvalid):
+            filled = compute.if_else(compute.equal(plain, ""), None, plain)
+            return filled.cast(pa.float64()).to_numpy(zero_copy_only=False)
+    encoded = texts.dictionary_encode()
+    values = [_number(text, decimal_mark) for text in encoded.dictionary.to_pylist()]
+    return np.array(values, np.float64)[encoded.indices.to_numpy()]
+
+
+def _is_typed(cells: pa.Array) -> bool:
+    tests = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean
+    return any(test(cells.type) for test in tests)
+
+
+def _have(texts: pa.Array, character: str) -> bool:
+    return bool(compute.any(compute.match_substring(texts, character)).as_py())
+
+
+def _number(text: str, decimal_mark: str) -> float:
+    if (word := text.casefold()) in MISSING_AMONG_NUMBERS:
+        return np.nan
+    text = SPACED_THOUSANDS.sub("", text.replace("\N{MINUS SIGN}", "-"))
+    other_mark, grouped = (",", COMMA_THOUSANDS) if decimal_mark == "." else (".", POINT_THOUSANDS)
+    if other_mark in text and not grouped.fullmatch(text):
+        return np.inf
+    plain = text.replace(other_mark, "").replace(decimal_mark, ".")
+    return float(plain) if NUMBER.fullmatch(plain) else TRUTHS.get(word, np.inf)
 
 
 def as_names(column: Column) -> tuple[list[str], NDArray[np.float64]]:

@@ -16,13 +16,20 @@ from abreast.errors import InputError
 
 def check_destination(path: Path, suffixes: tuple[str, ...], inputs: Iterable[Path]) -> None:
     """Refuse, before any work is done, a name that can't or mustn't be written."""
-    if path.exists() and any(path.samefile(source) for source in inputs):
+    if path.exists() and any(_is_same_file(path, source) for source in inputs):
         raise InputError(
-            f"{path}: is a file of the data, which would be lost.\nChoose another --out."
+            f"{path}: is a file of the data or the run, which would be lost.\nChoose another --out."
         )
     if path.suffix.lower() not in suffixes or path.is_dir():
         raise InputError(f"{path}: can't hold these results.\nName a {' or '.join(suffixes)} file.")
     files.make_folder(path.parent)
+
+
+def _is_same_file(path: Path, other: Path) -> bool:
+    try:
+        return path.samefile(other)
+    except OSError:
+        return False
 
 
 def write_table(path: Path, parts: Iterable[pa.Table]) -> None:

@@ -7,14 +7,56 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from abreast.data.arrays import ArrayRows, Rows, not_whole_below, shown
+from abreast import keys
+from abreast.data.arrays import Rows, not_whole_below, shown
+from abreast.data.bad_rows import BadRows
+from abreast.data.cells import MISSING, Column
 from abreast.data.store import Store
 from abreast.errors import InputError, more_like_it
 
 SPLITS = ("train", "valid", "test")
 ALL = "all"  # the three together, which can be evaluated too
 
+TRAIN, VALID, TEST, NONE = range(4)
+WORDS = {
+    **dict.fromkeys(("train", "training"), TRAIN),
+    **dict.fromkeys(("valid", "val", "validation", "dev"), VALID),
+    **dict.fromkeys(("test", "testing"), TEST),
+    **dict.fromkeys(MISSING, NONE),
+}
+DEALING_ORDER = (TRAIN, VALID, TRAIN, TEST, TRAIN)
+STRATA_OF_NUMBERS = 10
+
 Splits = dict[str, NDArray[np.int64]]
+Assignment = NDArray[np.int8]  # TRAIN, VALID, TEST or NONE for each row
+
+
+def by_column(column: Column, bad: BadRows) -> Assignment:
+    assignment = np.array([WORDS.get(text.casefold(), -1) for text in column.texts], np.int8)
+    bad.add_all(
+        np.flatnonzero(assignment[column.codes] < 0),
+        lambda row: f"{column.quoted(row)} isn't train, valid or test",
+    )
+    return assignment[column.codes]
+
+
+def assigned(assignment: Assignment) -> Splits:
+    return {name: np.flatnonzero(assignment == place) for place, name in enumerate(SPLITS)}
+
+
+def stratified(labels: NDArray[Any], labelled: NDArray[np.bool_], seed: int) -> Splits:
+    """60/20/20 of each class, or of each tenth where the [items, targets] labels seldom repeat."""
+    ids = np.flatnonzero(labelled)
+    ids = ids[keys.permutation(keys.derive(seed, "split"), len(ids))]
+    strata: NDArray[Any] = np.zeros(len(ids))
+    for place, column in enumerate(labels.T):
+        strata += np.nan_to_num(column[ids].astype(np.float64), nan=-1) / (1 + place) ** 0.5
+    if len(np.unique(strata)) * len(DEALING_ORDER) > len(ids):
+        ranks = np.sort(strata).searchsorted(strata)
+        strata = ranks * STRATA_OF_NUMBERS // max(1, len(ids))
+    assignment = np.full(len(labelled), NONE, np.int8)
+    assignment[ids[strata.argsort(kind="stable")]] = np.resize(DEALING_ORDER, len(ids))
+    return assigned(assignment)
 
 
 def read_splits(sources: Mapping[str, Rows], labelled: NDArray[np.bool_], item: str) -> Splits:
@@ -56,7 +98,7 @@ def _indices(rows: Rows, count: int, item: str) -> NDArray[np.int64]:
     ids: NDArray[Any] = values.astype(np.int64)
     repeats = np.setdiff1d(np.arange(len(ids)), np.unique(ids, return_index=True)[1])
     if len(repeats):
-        hint = "a mask must be of type bool" if isinstance(rows, ArrayRows) else "with no header"
+        hint = "with no header" if ".csv" in rows.name else "a mask must be of type bool"
         raise InputError(
             f"{rows.place(repeats[0])}: {item} {ids[repeats[0]]} is listed again"
             f"{more_like_it(len(repeats))}.\nList each once ({hint})."

@@ -3,17 +3,19 @@
 import hashlib
 import itertools
 import json
+import math
 import os
 import shutil
 import struct
+import tempfile
 import warnings
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import pyarrow as pa
 import torch
 from numpy.typing import DTypeLike, NDArray
 
@@ -61,10 +63,7 @@ class Store:
         return np.asarray(array)
 
     def tensor(self, name: str) -> torch.Tensor:
-        """An array as a tensor. PyTorch doesn't know that it is read-only: never write to it."""
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "The given NumPy array is not writable")
-            return torch.from_numpy(self.array(name))
+        return as_tensor(self.array(name))
 
     def text(self, name: str, rows: slice) -> list[str] | None:
         """Some rows of a column of text, if the store has it."""
@@ -73,6 +72,30 @@ class Store:
         offsets = self.array(f"{name}_offsets")[rows.start : rows.stop + 1]
         content = self.array(f"{name}_bytes")[offsets[0] : offsets[-1]].tobytes()
         return [content[a:b].decode() for a, b in itertools.pairwise(offsets - offsets[0])]
+
+
+def as_tensor(array: NDArray[Any]) -> torch.Tensor:
+    """PyTorch doesn't know that a mapped array is read-only: never write to it."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+        return torch.from_numpy(array)
+
+
+def scratch_array(folder: Path, dtype: DTypeLike, *shape: int) -> NDArray[Any]:
+    """Zeros in a nameless mapped file, which the system may page out."""
+    if (size := math.prod(shape) * np.dtype(dtype).itemsize) == 0:
+        return np.zeros(shape, dtype)
+    with tempfile.NamedTemporaryFile(dir=folder) as file:
+        files.reserve(Path(file.name), size)
+        return np.asarray(np.memmap(file.name, dtype, "r+", shape=shape))
+
+
+def text_parts(texts: pa.Array | Sequence[str]) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
+    """Texts as their UTF-8 bytes end to end, and their offsets from 0."""
+    whole = pa.array(texts, pa.large_string())
+    offsets = np.frombuffer(whole.buffers()[1], np.int64)[whole.offset :][: len(whole) + 1]
+    content = np.frombuffer(whole.buffers()[2] or b"", np.uint8)
+    return content[offsets[0] : offsets[-1]], offsets - offsets[0]
 
 
 class ArrayWriter:
@@ -92,6 +115,12 @@ class ArrayWriter:
         with self.path.open("ab") as file:
             file.write(content)
 
+    def read_back(self) -> NDArray[Any]:
+        """What has been appended so far, mapped."""
+        if math.prod(self.shape) == 0:
+            return np.empty(self.shape, self.dtype)
+        return np.asarray(np.memmap(self.path, self.dtype, "r", HEADER_BYTES, tuple(self.shape)))
+
     def finish(self) -> dict[str, Any]:
         """Fill in the header, and return the array's entry for the manifest."""
         start = np.lib.format.magic(1, 0) + struct.pack("<H", HEADER_BYTES - 10)
@@ -110,20 +139,26 @@ class TextWriter:
         self._content, self._offsets = content, offsets
         offsets.append(np.zeros(1))
 
-    def append(self, texts: Iterable[str]) -> None:
-        encoded = [text.encode() for text in texts]
-        self._offsets.append(self._content.shape[0] + np.cumsum([len(text) for text in encoded]))
-        self._content.append(np.frombuffer(b"".join(encoded), np.uint8))
+    def append(self, texts: pa.Array | Sequence[str]) -> None:
+        content, offsets = text_parts(texts)
+        self._offsets.append(self._content.shape[0] + offsets[1:])
+        self._content.append(content)
 
 
 class StoreWriter:
-    """Collects a store's arrays in a folder of its own."""
+    """Collects a store's arrays in a folder of its own. Readers may work in `memory` bytes."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, memory: int) -> None:
+        self.folder, self.memory = folder, memory
         self.scratch = folder / "scratch"  # for working files, which are deleted at the end
         self.scratch.mkdir(parents=True)
         self._arrays: dict[str, ArrayWriter] = {}
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._arrays
+
+    def read_back(self, name: str) -> NDArray[Any]:
+        return self._arrays[name].read_back()
 
     def array(self, name: str, dtype: DTypeLike) -> ArrayWriter:
         """Start an array, to which rows can then be appended."""
@@ -158,14 +193,3 @@ class StoreWriter:
             "fingerprint": hashlib.sha256(content.encode()).hexdigest(),
         }
         files.write_json(self.folder / MANIFEST, manifest)
-
-
-@contextmanager
-def writing_store(folder: Path) -> Iterator[StoreWriter]:
-    """Write a store under a hidden name, and rename it to `folder` only when it is whole."""
-    partial = files.partial_name(folder)
-    try:
-        yield StoreWriter(partial)
-        partial.rename(folder)
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)

@@ -5,12 +5,14 @@ import gzip
 import io
 import zlib
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from abreast.errors import InputError
 
 GZIP_MAGIC = b"\x1f\x8b"
+LONGEST_LINE = 16_000_000  # characters
 SPREADSHEET_MAGICS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
@@ -21,7 +23,12 @@ def text_lines(path: Path) -> Iterator[str]:
             content: Any = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == GZIP_MAGIC else file
             encoding = _encoding(content.peek(4)[:4], path)
             with io.TextIOWrapper(content, encoding, errors="surrogateescape") as text:
-                for line in text:
+                for number, line in enumerate(iter(partial(text.readline, LONGEST_LINE), ""), 1):
+                    if len(line) == LONGEST_LINE:
+                        raise InputError(
+                            f"{path}, line {number}: is over the limit of {LONGEST_LINE:,} "
+                            "characters.\nCheck that this is a text file, and its line ends."
+                        )
                     yield line if line.isascii() else _repaired(line)
     except (OSError, EOFError, UnicodeError, zlib.error) as error:
         raise unreadable(path, error) from None

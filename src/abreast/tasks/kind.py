@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from torch import nn
 
+from abreast.data.reading import Reading
 from abreast.data.store import Facts, Store, StoreWriter
 from abreast.engine.recipe import Recipe
 from abreast.engine.sharing import Sharing
@@ -33,7 +34,7 @@ class PredictingTask(Task[Any], Protocol):
 class Kind:
     name: str
     recipe: type[Recipe]
-    reading: type[Options]
+    reading: type[Reading]
     # The files that data consists of, and reading them into a store.
     source_files: ListFiles
     convert: Convert
@@ -47,8 +48,13 @@ class Kind:
     open: Callable[[Store, Any, Facts, Site], PredictingTask]
     # Say what the recipe's metric must leave out of a split; refuse if that is everything.
     check_scorable: Callable[[Store, Any, Facts, str, Progress], None]
-    # The options for reading other data as the training data was, given its options and facts.
-    reading_like: Callable[[dict[str, Any], Facts, Path], dict[str, Any]] = lambda same, *_: same
+    # The options for reading other data as the training data was, given its options and facts,
+    # the other data, and what the user says about that.
+    reading_like: Callable[[dict[str, Any], Facts, Path, Given], dict[str, Any]]
+    # The option that can name the data in place of DATA.
+    data_option: str | None = None
+    # Where data may be Python objects: save them, and return the place.
+    save_objects: Callable[[Any], Path] | None = None
     # Where options' defaults depend on files or data: the checks that can come before the data is
     # read, in place of building the recipe, and then those defaults.
     check_options: Callable[[Given], object] | None = None

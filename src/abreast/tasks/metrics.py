@@ -43,13 +43,10 @@ def _classes_needed(metric: str) -> int:
 
 
 def score(metric: str, outputs: NDArray[Any], labels: NDArray[Any]) -> float:
-    """Score logits, numbers or, for one target with classes, [rows, classes] logits.
+    """Score [rows, targets] logits, numbers or, for accuracy, classes.
 
     Unknown labels are left out, and so are targets for which the metric isn't defined.
     """
-    if metric == "accuracy":
-        has_classes = outputs.shape != labels.shape
-        outputs = outputs.argmax(1, keepdims=True) if has_classes else outputs > 0
     scores = []
     for predicted, true in zip(outputs.T, labels.T, strict=True):
         known = ~np.isnan(true)

@@ -28,6 +28,7 @@ class Labels:
     names: list[str]  # of the columns
     values: NDArray[np.float32]  # [items, columns] numbers or places in `words`; NaN is unknown
     words: list[list[str] | None]  # for each column, if it holds words
+    are_classes: bool = False  # whether its one column holds classes, however many or sparse
 
     @property
     def any_known(self) -> NDArray[np.bool_]:
@@ -47,21 +48,27 @@ def encode(
     Binary labels become 0 and 1, and classes their places in the facts' `classes`.
     """
     columns = list(zip(labels.values.T, labels.words, strict=True))
+    if labels.are_classes and not kind:
+        kind = "binary" if len(_distinct(labels.values)) <= 2 else "multiclass"
     kind = kind or _inferred([_suggested(*column) for column in columns], labels.names, source)
     if positive and kind != "binary":
         raise InputError(f"{source}: has {kind} targets.\nLeave out --positive-class.")
-    classes = []
+    classes, spellings = list[Any](), list[Any]()
     for name, (values, words) in zip(labels.names, columns, strict=True):
         if problem := _misfit(kind, values, words, len(columns), positive):
             raise InputError(
                 f'{source}: "{name}" can\'t be a {kind} target, because {problem}.\n'
                 "Change --label-column or the options that describe it."
             )
+        written = [] if kind == "regression" else _classes(values, words)
         classes.append(None if kind == "regression" else _renumber(values, words, kind, positive))
+        is_pair = classes[-1] == [0, 1] and {_truth(name) for name in written} == {False, True}
+        spellings.append(sorted(written, key=lambda w: bool(_truth(w))) if is_pair else classes[-1])
     return {
         "kind": kind,
         "names": labels.names,
         "classes": classes,
+        "spellings": spellings,  # the same, but with the user's own words for no and yes
         "missing": int(np.isnan(labels.values).sum()),
         **_standardisation(labels.values, splits["train"], kind),
         # For each split, how many different labels each target has there, counted up to two.

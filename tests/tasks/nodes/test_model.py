@@ -43,7 +43,7 @@ def test_sampling_every_neighbor_equals_pyg_on_the_whole_graph(data, name, heads
     task, model = task_and_model(setup)
     twin, expected = pyg_twin(setup, model)
     nodes, batch = GRAPH["train_idx"], task.load(torch.arange(71), key=0)
-    torch.testing.assert_close(model(batch.nodes), expected[nodes], rtol=1e-11, atol=1e-11)
+    torch.testing.assert_close(model(batch[0]), expected[nodes], rtol=1e-11, atol=1e-11)
 
     labelled = nodes[~np.isnan(GRAPH["y"][nodes])]
     labels = torch.from_numpy(GRAPH["y"][labelled]).long()
@@ -98,7 +98,7 @@ def test_the_first_fanout_is_the_targets_hop_and_hops_sample_afresh(data):
 
 def test_dropout_acts_in_training_only(data):
     task, model = task_and_model(node_setup(data, fanout=-1))
-    first, second = (task.load(torch.arange(9), key).nodes for key in (1, 2))
+    first, second = (task.load(torch.arange(9), key)[0] for key in (1, 2))
     assert not torch.allclose(model(first), model(second))
     assert torch.equal(model.eval()(first), model(second))
 
@@ -115,8 +115,8 @@ def test_the_path_for_other_devices_gives_the_same_gradients(data, name, heads, 
 
     expected = gradients(task)
     monkeypatch.setattr(kernels, "_backend", lambda _: reference)
-    elsewhere = setup.kind.open(setup.store, setup.recipe, setup.trained_on, torch.device("cuda"))
-    torch.testing.assert_close(gradients(elsewhere), expected, rtol=1e-11, atol=1e-11)
+    task.graph = replace(task.graph, feeds_gpu=True)
+    torch.testing.assert_close(gradients(task), expected, rtol=1e-11, atol=1e-11)
 
 
 @pytest.mark.parametrize(
@@ -131,7 +131,9 @@ def test_the_path_for_other_devices_gives_the_same_gradients(data, name, heads, 
 @torch.no_grad()
 def test_only_large_graphs_are_validated_by_sampling_unless_asked(data, nodes, asked, sampled):
     setup = node_setup(data)
-    recipe = NODES.settle(replace(setup.recipe, eval=asked), {"nodes": nodes}, Progress())
+    recipe = NODES.settle(
+        replace(setup.recipe, eval=asked), setup.trained_on | {"nodes": nodes}, Progress()
+    )
     task, model = task_and_model(replace(setup, recipe=recipe))
     seen = []
     for split in ("valid", "test"):

@@ -23,7 +23,7 @@ def test_the_store_holds_each_nodes_neighbors(pairs, directed):
     edges = np.array(pairs, int).reshape(-1, 2).T
     graph = awkward_graph(12, 4, 4) | {"edge_index": edges, "y": np.arange(12)}
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(topology, "EDGES_PER_CHUNK", 5)
+        patch.setattr(topology, "MOST_KEYS_SORTED_AT_ONCE", 7)
         patch.setattr(arrays, "VALUES_PER_CHUNK", 14)
         store = node_store(save_npz(Path(folder), graph), directed=directed)
     expected = pairs if directed else {*pairs, *((b, a) for a, b in pairs)}
@@ -38,8 +38,10 @@ def test_the_store_holds_each_nodes_neighbors(pairs, directed):
 
 def test_cora_is_described_as_published(cora):
     assert describe(node_store(cora).facts) == [
-        "Nodes: 2,708 (0 isolated, 0 unlabelled), with 1,433 features and 7 classes",
+        "Nodes: 2,708 (0 isolated, 0 unlabelled), with 1,433 features",
         "Edges: 5,278 undirected (0 self-loops)",
+        'Targets: 1 multiclass ("label"), with 0 labels missing; the 7 classes are '
+        '"0", "1", "2", "3", "4", "5", "6"',
         "Splits: train 140, valid 500, test 1,000; 1,068 in none",
     ]
 
@@ -93,17 +95,16 @@ def changed(name, place, value):
         ({"x": np.zeros((120, 0))}, "array x: is empty"),
         ({"x": np.array([{}] * 120)}, "pickled Python objects"),
         ({"y": np.arange(119)}, "array y: has 119 rows, but there are 120 nodes"),
-        ({"y": np.ones((120, 3))}, "has 3 columns"),
         ({"y": np.ones(120)}, "fewer than two classes"),
         ({"y": np.array(["a"] * 120)}, "Save an array of numbers"),
-        (changed("y", 6, 0.5), "array y, row 6: 0.5 is not a class"),
+        (changed("y", 6, 2.0**30), "array y, row 6: 1073741824 is too large for a label"),
         ({"valid_idx": np.array([], int)}, "valid_idx: the valid split is empty"),
         ({"valid_idx": awkward_graph()["train_idx"][2:3]}, "valid split has no node with a label"),
         ({"test_idx": awkward_graph()["train_idx"][:2]}, "in both the train and the test split"),
         (changed("train_idx", 3, 120), "train_idx, row 3: there is no node 120"),
         (changed("train_idx", slice(3, 5), 0), "node 0 is listed again"),
         ({"test_idx": np.ones(5, bool)}, "is a mask of 5"),
-        ({"y": None}, "has no array named y"),
+        ({"y": None}, "has no labels"),
     ],
 )
 def test_bad_arrays_are_refused_with_the_place_and_the_cause(tmp_path, change, message):

@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 import torch
 
+from abreast.data.reading import Skipping
 from abreast.data.store import Facts, Store, StoreWriter
 from abreast.errors import InputError
 from abreast.progress import Progress
@@ -19,7 +20,6 @@ from abreast.tasks.detector.images import (
     files_in,
     read_image,
 )
-from abreast.tasks.detector.recipe import Skipping
 
 VIDEO_SUFFIXES = (".mp4", ".avi", ".mov", ".mkv", ".webm", ".m4v", ".mpg", ".mpeg", ".wmv")
 

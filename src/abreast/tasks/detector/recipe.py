@@ -5,9 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import ClassVar, Literal, Self
 
+from abreast.data.reading import Reading, Skipping
 from abreast.engine.recipe import Recipe
 from abreast.errors import InputError
-from abreast.options import FilePath, Options, internal, option, redefault
+from abreast.options import FilePath, internal, option, redefault
 from abreast.tasks.detector.darknet.cfg import Cfg
 
 CHOSEN = "the cfg's, or the fine-tuning recipe's"
@@ -15,17 +16,11 @@ POLICIES = ("constant", "steps", "step", "poly", "exp", "sigmoid")
 
 
 @dataclass(frozen=True)
-class Skipping(Options):
-    on_bad_rows: Literal["error", "skip"] = option("error", "What to do about bad images.")
-
-
-@dataclass(frozen=True)
-class DetectorReading(Skipping):
+class DetectorReading(Reading):
     images: FilePath | None = option(None, "The folder of images.", shown="found in DATA")
     annotations: FilePath | None = option(None, "The folder of XML or txt files.", shown="likewise")
     names: FilePath | None = option(None, "Class names, one a line.", shown="those annotated")
     classes: tuple[str, ...] | None = internal(None)  # a trained model's, in place of the data's
-    scored_split: str | None = internal(None)  # the only one needed, when data is evaluated
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ from abreast.tasks.detector.heads.head import Truths
 from abreast.tasks.detector.recipe import Detecting, DetectorReading, DetectorRecipe
 from abreast.tasks.detector.reporting import write_detections
 from abreast.tasks.detector.scoring import Detections, TrueBoxes, average_precisions, detections_in
-from abreast.tasks.kind import Kind
+from abreast.tasks.kind import Given, Kind
 from abreast.tasks.metrics import finite
 
 LOWEST_SCORED_CONFIDENCE = 0.005
@@ -194,7 +194,9 @@ def check_scorable(
         progress.note(f"On the {split} split, mAP skips classes without a box: {listed(absent)}")
 
 
-def reading_like(trained: dict[str, Any], trained_on: Facts, data: Path) -> dict[str, Any]:
+def reading_like(
+    trained: dict[str, Any], trained_on: Facts, data: Path, given: Given
+) -> dict[str, Any]:
     """Other data has folders of its own, and the model's classes."""
     return {"on_bad_rows": trained["on_bad_rows"], "classes": trained_on["classes"]}
 
@@ -219,6 +221,7 @@ DETECTOR = Kind(
     open=DetectorTask,
     check_scorable=check_scorable,
     reading_like=reading_like,
+    data_option="images",
     check_options=defaults.check_options,
     defaults=defaults.defaults,
     inputs=(media.input_files, media.convert_inputs),

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from abreast.data.arrays import chunks_of
 from abreast.data.splits import count_splits, describe_splits, with_all
 from abreast.data.store import Facts, StoreWriter
 from abreast.errors import InputError
@@ -15,7 +16,6 @@ from abreast.tasks.graphs.recipe import GraphReading
 from abreast.tasks.graphs.smiles_table import SmilesTable, read_for_training
 
 OPTIONS_OF_TABLES = ("smiles_column", "id_column", "split_column", "split_by")
-LABELS_PER_CHUNK = 2**14
 
 
 def source_files(data: Path, reading: object) -> list[Path]:
@@ -44,8 +44,7 @@ def convert(data: Path, reading: GraphReading, store: StoreWriter, progress: Pro
     facts["targets"] = targets.encode(
         labels, reading.target_kind, reading.positive_class, with_all(splits), str(data)
     )
-    starts = range(0, facts["graphs"], LABELS_PER_CHUNK)
-    store.write("labels", np.float32, (labels.values[i : i + LABELS_PER_CHUNK] for i in starts))
+    store.write("labels", np.float32, chunks_of(labels.values))
     for split, ids in splits.items():
         store.write(split, np.int64, [ids])
     return facts | {"splits": count_splits(splits, labels.any_known)}

@@ -12,9 +12,11 @@ from numpy.typing import NDArray
 from abreast.data import ogb
 from abreast.data.arrays import Cursor, Rows, not_whole_below, shown
 from abreast.data.features import finite_features
+from abreast.data.headers import is_named
+from abreast.data.opening import open_table
 from abreast.data.splits import SPLITS, Splits, read_splits
 from abreast.data.store import Facts, StoreWriter
-from abreast.data.tables import is_named, listed, open_table
+from abreast.data.tables import listed
 from abreast.errors import InputError, more_like_it
 from abreast.progress import Progress
 from abreast.tasks.graphs.molecules import ATOM_SIZES, BOND_SIZES, Graphs

@@ -1,7 +1,6 @@
 """Reading a table of SMILES. Every row becomes a graph; a bad one has no nodes and no split."""
 
 import itertools
-from array import array
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -12,16 +11,17 @@ from numpy.typing import NDArray
 
 from abreast.data.bad_rows import BadRows
 from abreast.data.cells import read_columns
-from abreast.data.splits import ALL, SPLITS, Splits, needed_splits
+from abreast.data.opening import open_table
+from abreast.data.splits import ALL, NONE, TEST, Splits, assigned, by_column, needed_splits
 from abreast.data.store import Facts, StoreWriter
-from abreast.data.tables import Table, listed, open_table
+from abreast.data.tables import Table, listed
 from abreast.errors import InputError
 from abreast.processes import mapping_in_children
 from abreast.progress import Progress
 from abreast.tasks.graphs import molecules, splitting
-from abreast.tasks.graphs.columns import read_labels
 from abreast.tasks.graphs.recipe import GraphReading, MoleculeColumns
 from abreast.tasks.graphs.writing import GraphWriter
+from abreast.tasks.label_columns import read_labels
 from abreast.tasks.targets import Labels
 
 MOLECULES_PER_CHUNK = 512
@@ -30,7 +30,6 @@ MOLECULES_PER_CHUNK = 512
 @dataclass(frozen=True)
 class Written:
     facts: Facts
-    numbers: "array[int]"  # each row's line in the file
     scaffolds: NDArray[np.uint64]  # [rows]
 
 
@@ -46,14 +45,11 @@ class SmilesTable:
                 'Convert it to CSV, or start a .smi file with the line "smiles id".'
             )
         self.smiles = self.table.require(smiles, "--smiles-column")
-        self.ids = self.optional(names.id_column, "id", "--id-column")
+        self.ids = self.table.optional(names.id_column, "id", "--id-column")
         self.bad = BadRows(self.table)
         self.rows = sum(len(chunk.numbers) for chunk in self.table.chunks([], MOLECULES_PER_CHUNK))
         if self.rows == 0:
             raise InputError(f"{path}: has a header but no rows.\nAdd a row for each molecule.")
-
-    def optional(self, given: str | None, usual: str, flag: str) -> int | None:
-        return self.table.require(given, flag) if given else self.table.find(usual)
 
     def write(self, store: StoreWriter, with_scaffolds: bool, progress: Progress) -> Written:
         """Featurise all rows on all cores, and write their graphs, ids and errors."""
@@ -63,25 +59,24 @@ class SmilesTable:
         helpers = max(1, min(joblib.cpu_count(), self.rows // (4 * MOLECULES_PER_CHUNK)))
         graphs, errors = GraphWriter(store, are_molecules=True), store.text("errors")
         ids = None if self.ids is None else store.text("ids")
-        numbers, scaffolds = array("q"), []
+        done, scaffolds = 0, []
         with mapping_in_children(
-            featurize, (c.trusted(0) for c in to_featurize), helpers
+            featurize, (c.trusted(0).to_pylist() for c in to_featurize), helpers
         ) as results:
             for chunk, (_, found) in zip(chunks, results, strict=True):
                 reasons = [chunk.malformed.get(i, error) for i, error in enumerate(found.errors)]
-                for row, reason in enumerate(reasons, len(numbers)):
+                for row, reason in enumerate(reasons, done):
                     if reason:
                         self.bad.add(row, reason)
                 graphs.append(found.graphs)
                 errors.append(reasons)
                 if ids:
-                    ids.append([text.strip() for text in chunk.cells[1]])
-                numbers.extend(chunk.numbers)
+                    ids.append(chunk.text(1))
+                done += len(reasons)
                 scaffolds.append(found.scaffolds)
-                progress.advance("Featurising molecules", len(numbers), self.rows)
-        above = self.table.lines_above_header
-        notes = [f"The header is on line {above + 1}"] if above else []
-        return Written(graphs.facts() | {"notes": notes}, numbers, np.concatenate(scaffolds))
+                progress.advance("Featurising molecules", done, self.rows)
+        facts = graphs.facts() | {"notes": self.table.header_notes()}
+        return Written(facts, np.concatenate(scaffolds))
 
 
 def read_for_training(
@@ -89,7 +84,7 @@ def read_for_training(
 ) -> tuple[Facts, Labels, Splits]:
     source = SmilesTable(path, reading)
     table, bad = source.table, source.bad
-    split = source.optional(reading.split_column, "split", "--split-column")
+    split = table.optional(reading.split_column, "split", "--split-column")
     method: str = reading.split_by or ("scaffold" if split is None else "column")
     method = "none" if reading.scored_split == ALL else method
     taken = {column for column in (source.smiles, source.ids, split) if column is not None}
@@ -101,32 +96,25 @@ def read_for_training(
             )
     labels, unused = read_labels(table, reading.label_column, reading.target_kind, taken, bad)
     written = source.write(store, method == "scaffold", progress)
-    assignment = np.full(source.rows, splitting.NONE, np.int8)
+    assignment = np.full(source.rows, NONE, np.int8)
     if split is not None and method == "column":
-        assignment = splitting.by_column(read_columns(table, [split])[0], bad)
-    if reading.on_bad_rows == "error":
-        bad.refuse(written.numbers)
+        assignment = by_column(read_columns(table, [split])[0], bad)
+    skipped = bad.report(source.rows, reading.on_bad_rows == "skip")
     good = bad.others(source.rows)
     labels.values[~good] = np.nan
     if method == "scaffold":
         assignment[good] = splitting.by_scaffold(written.scaffolds[good])
     elif method == "none":
-        assignment[good] = splitting.TEST
+        assignment[good] = TEST
     elif method == "random":
         assignment[good] = splitting.at_random(int(good.sum()), reading.split_seed)
-    splits = {name: np.flatnonzero(good & (assignment == i)) for i, name in enumerate(SPLITS)}
+    splits = assigned(np.where(good, assignment, NONE))
     needed = needed_splits(reading.scored_split)
     _check_filled(
         {name: ids for name, ids in splits.items() if name in needed}, labels, method, path
     )
-    notes = [f"Columns not used: {listed(unused)}"] if unused else []
-    if len(bad):
-        notes += [f"Skipped {len(bad):,} of {source.rows:,} rows:", *bad.listing(written.numbers)]
-    return (
-        written.facts | {"notes": written.facts["notes"] + notes, "split_by": method},
-        labels,
-        splits,
-    )
+    notes = written.facts["notes"] + [f"Columns not used: {listed(unused)}"] * bool(unused)
+    return written.facts | {"notes": notes + skipped, "split_by": method}, labels, splits
 
 
 def _check_filled(splits: Splits, labels: Labels, method: str, path: Path) -> None:

@@ -1,29 +1,10 @@
-"""Splitting a table of molecules by a column, by scaffold or at random."""
+"""Splitting a table of molecules by scaffold or at random."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from abreast import keys
-from abreast.data.bad_rows import BadRows
-from abreast.data.cells import MISSING, Column
-
-TRAIN, VALID, TEST, NONE = range(4)
-Assignment = NDArray[np.int8]  # one of those for each row
-
-WORDS = {
-    **dict.fromkeys(("train", "training"), TRAIN),
-    **dict.fromkeys(("valid", "val", "validation", "dev"), VALID),
-    **dict.fromkeys(("test", "testing"), TEST),
-    **dict.fromkeys(MISSING, NONE),
-}
-
-
-def by_column(column: Column, bad: BadRows) -> Assignment:
-    assignment = np.array([WORDS.get(text.casefold(), -1) for text in column.texts], np.int8)
-    for row in np.flatnonzero(assignment[column.codes] < 0):
-        text = column.texts[column.codes[row]][:40]
-        bad.add(row, f'"{text}" in "{column.name}" isn\'t train, valid or test')
-    return assignment[column.codes]
+from abreast.data.splits import TEST, TRAIN, VALID, Assignment
 
 
 def by_scaffold(scaffolds: NDArray[np.uint64]) -> Assignment:

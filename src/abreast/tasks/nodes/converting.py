@@ -1,61 +1,127 @@
 """Checking a user's graph and writing it as a store."""
 
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from abreast.data import ogb
-from abreast.data.arrays import Rows, not_whole_below, shown
+from abreast.data import splits
+from abreast.data.arrays import Rows, shown
 from abreast.data.features import finite_features
-from abreast.data.splits import count_splits, describe_splits, read_splits
 from abreast.data.store import Facts, StoreWriter
-from abreast.errors import InputError, more_like_it
+from abreast.errors import InputError, counted
+from abreast.options import flag
 from abreast.progress import Progress
+from abreast.tasks import targets
+from abreast.tasks.nodes.edge_table import EdgeTable
+from abreast.tasks.nodes.labelling import numbered_labels, write_labels
+from abreast.tasks.nodes.node_table import NodeTable
 from abreast.tasks.nodes.recipe import NodeReading
-from abreast.tasks.nodes.sources import NodeSource, open_source
-from abreast.tasks.nodes.topology import write_topology
+from abreast.tasks.nodes.sources import NodeSource, open_source, tables_of
+from abreast.tasks.nodes.structure import structural_features
+from abreast.tasks.nodes.topology import checked_pairs, write_topology
 
-UNLABELLED = -1
-
-
-def convert(data: Path, reading: NodeReading, writer: StoreWriter, progress: Progress) -> Facts:
-    source = open_source(data)
-    features = finite_features(source.features, progress)
-    nodes, width = writer.write("features", np.float32, features)
-    _check_count(source, "nodes", nodes, source.features)
-    labels = _read_labels(source.labels, nodes)
-    labelled = labels != UNLABELLED
-    writer.write("labels", np.int64, [labels])
-    splits = read_splits(source.splits, labelled, "node")
-    for split, ids in splits.items():
-        writer.write(split, np.int64, [ids])
-    topology = write_topology(source.edges, nodes, reading.directed, writer, progress)
-    _check_count(source, "edges", topology["edges_read"], source.edges)
-    return {
-        "nodes": nodes,
-        "features": width,
-        **topology,
-        "unlabelled": int((~labelled).sum()),
-        "classes": np.unique(labels[labelled]).tolist(),
-        "splits": count_splits(splits, labelled),
-    }
+OPTIONS_OF_TABLES = [
+    "id_column",
+    "label_column",
+    "feature_columns",
+    "split_column",
+    "source_column",
+    "target_column",
+    "features_like",
+]
 
 
-def describe(facts: Facts) -> list[str]:
-    kind = "directed" if facts["directed"] else "undirected"
-    edges = f"Edges: {facts['edges']:,} {kind} ({facts['self_loops']:,} self-loops"
-    if merged := facts["edges_read"] - facts["edges"]:
-        edges += f"; {merged:,} repeated or reversed ones merged"
-    classes = f"{len(facts['classes']):,} classes"
-    if facts["classes"][-1] >= len(facts["classes"]):  # a stray one may be meant as "no label"
-        classes += f" (numbered from {facts['classes'][0]} to {facts['classes'][-1]})"
-    return [
-        f"Nodes: {facts['nodes']:,} ({facts['isolated']:,} isolated, {facts['unlabelled']:,} "
-        f"unlabelled), with {facts['features']:,} features and {classes}",
-        edges + ")",
-        describe_splits(facts["splits"], facts["nodes"]),
-    ]
+def convert(
+    data: Path,
+    reading: NodeReading,
+    writer: StoreWriter,
+    progress: Progress,
+    has_labels: bool = True,
+) -> Facts:
+    """A graph that is only for prediction needs no labels."""
+    if tables := tables_of(data, reading):
+        facts = _from_tables(*tables, reading, writer, progress, has_labels)
+    else:
+        facts = _from_arrays(data, reading, writer, progress, has_labels)
+    facts["structural"] = "features" not in writer
+    if facts["structural"]:
+        _write_features(structural_features(writer, facts["nodes"]), reading, writer, data)
+    return facts | {"features": writer.read_back("features").shape[1]}
+
+
+def _from_tables(
+    nodes: Path,
+    edges: Path,
+    reading: NodeReading,
+    writer: StoreWriter,
+    progress: Progress,
+    has_labels: bool,
+) -> Facts:
+    table = NodeTable(nodes, reading, has_labels, writer.scratch, progress)
+    links = EdgeTable(edges, reading, table.index, table.good, nodes.name)
+    facts: Facts = {"nodes": int(table.good.sum())}
+    if table.labels:
+        labels, given = replace(table.labels, values=table.labels.values[table.good]), None
+        if table.assignment is not None:
+            given = splits.assigned(table.assignment[table.good])
+        facts |= write_labels(labels, given, reading, str(nodes), writer)
+    table.write_ids(writer)
+    chunks, facts["feature_columns"] = table.features()
+    if chunks:
+        _write_features(chunks, reading, writer, nodes)
+    facts |= write_topology(links.pairs(), facts["nodes"], reading.directed, writer, progress)
+    return facts | {"notes": table.notes + links.notes}
+
+
+def _from_arrays(
+    data: Path, reading: NodeReading, writer: StoreWriter, progress: Progress, has_labels: bool
+) -> Facts:
+    source = open_source(data, writer.scratch)
+    for name in OPTIONS_OF_TABLES:
+        if getattr(reading, name):
+            raise InputError(
+                f"{data}: isn't in tables, so {flag(name)} has no effect.\nLeave it out."
+            )
+    if source.labels is None and (has_labels or source.features is None):
+        lack = "labels" if has_labels else "features or labels"
+        raise InputError(f"{data}: has no {lack}.\nAdd them: y, or in OGB's layout node-label.")
+    if source.features:
+        nodes = _write_features(finite_features(source.features, progress), reading, writer, data)
+        _check_count(source, "nodes", nodes, source.features)
+    elif source.labels:
+        nodes = sum(map(len, source.labels.chunks()))
+    facts: Facts = {"nodes": nodes, "notes": []}
+    if has_labels and source.labels:
+        labels = numbered_labels(source.labels, nodes, reading.target_kind, writer)
+        given = splits.read_splits(source.splits, labels.any_known, "node")
+        facts |= write_labels(labels, given, reading, source.labels.name, writer)
+    pairs = checked_pairs(source.edges, nodes)
+    facts |= write_topology(pairs, nodes, reading.directed, writer, progress)
+    _check_count(source, "edges", facts["edges_read"], source.edges)
+    return facts
+
+
+def _write_features(
+    chunks: Iterable[NDArray[Any]], reading: NodeReading, writer: StoreWriter, source: Path
+) -> int:
+    features, largest = (
+        writer.array("features", reading.feature_type),
+        np.finfo(reading.feature_type).max,
+    )
+    for chunk in chunks:
+        if len(chunk) and max(chunk.max(), -chunk.min()) > largest:
+            row, column = np.argwhere(np.abs(chunk) > largest)[0]
+            raise InputError(
+                f"{source}: feature {column} of node {features.shape[0] + row} is "
+                f"{shown(chunk[row, column])}, beyond {reading.feature_type}.\n"
+                "Scale the features down, or pass --feature-type float32."
+            )
+        features.append(chunk)
+    return features.shape[0]
 
 
 def _check_count(source: NodeSource, what: str, found: int, found_in: Rows) -> None:
@@ -74,23 +140,22 @@ def _check_count(source: NodeSource, what: str, found: int, found_in: Rows) -> N
         )
 
 
-def _read_labels(rows: Rows, nodes: int) -> NDArray[np.int64]:
-    table = ogb.read_labels(rows, nodes, "nodes with features (one a row)", np.float64)
-    if rows.width != 1:
-        raise InputError(
-            f"{rows.name}: has {rows.width} columns.\n"
-            "Give one class for each node; of one-hot rows, take the argmax."
-        )
-    values = table[:, 0]
-    unknown = np.isnan(values) | (values == UNLABELLED)
-    if len(bad := np.flatnonzero(not_whole_below(values, 2**53) & ~unknown)):
-        raise InputError(
-            f"{rows.place(bad[0])}: {shown(values[bad[0]])} is not a class"
-            f"{more_like_it(len(bad))}.\nUse whole numbers from 0, and NaN or -1 for no label."
-        )
-    if len(np.unique(values[~unknown])) < 2:
-        raise InputError(
-            f"{rows.name}: has fewer than two classes.\n"
-            "Label nodes of at least two, numbered from 0: -1 means no label."
-        )
-    return np.where(unknown, UNLABELLED, values).astype(np.int64)
+def describe(facts: Facts) -> list[str]:
+    kind = "directed" if facts["directed"] else "undirected"
+    edges = f"Edges: {facts['edges']:,} {kind} ({counted(facts['self_loops'], 'self-loop')}"
+    if merged := facts["edges_read"] - facts["edges"]:
+        edges += f"; {merged:,} repeated or reversed ones merged"
+    features = counted(facts["features"], "feature")
+    if facts["structural"]:
+        features = f"no features, so {facts['features']} are made from the edges"
+    if "targets" not in facts:
+        return [f"Nodes: {facts['nodes']:,}, with {features}", edges + ")", *facts["notes"]]
+    how = " at random, by class" * (facts["split_by"] == "random")
+    return [
+        f"Nodes: {facts['nodes']:,} ({facts['isolated']:,} isolated, {facts['unlabelled']:,} "
+        f"unlabelled), with {features}",
+        edges + ")",
+        targets.describe(facts["targets"]),
+        splits.describe_splits(facts["splits"], facts["nodes"], how),
+        *facts["notes"],
+    ]

@@ -25,6 +25,20 @@ class Inputs:
     table: Tensor
     rows: Tensor | None  # [nodes] each one's row of the table, unless that is its id
 
+    def outputs(
+        self, layer: nn.Module, sharing: Sharing, ids: Tensor, relu: bool = False
+    ) -> Tensor:
+        block = self.graph.block(ids, ALL_NEIGHBORS, key=0)
+        block = replace(block, sources=self._places(block.sources))
+        out = layer(sharing.to_device(self.graph.collect(self.table, block)))
+        return out.relu_() if relu else out
+
+    def rows_of(self, ids: Tensor) -> Tensor:
+        return self.table[self._places(ids.to(self.table.device))]
+
+    def _places(self, ids: Tensor) -> Tensor:
+        return ids if self.rows is None else self.rows.index_select(0, ids).long()
+
 
 @dataclass(frozen=True)
 class Inference:
@@ -41,14 +55,14 @@ class Inference:
     ) -> Callable[[Tensor], Tensor]:
         """Compute the hidden layers that `nodes` need; return a function from some to logits."""
         inputs = self.last_inputs(model, nodes, sharing)
-        return partial(_outputs, model.convs[-1], inputs, sharing, False)
+        return partial(inputs.outputs, model.convs[-1], sharing)
 
     def last_inputs(self, model: NodeModel, nodes: Tensor, sharing: Sharing) -> Inputs:
         """The last hidden layer, for `nodes` and their neighbours."""
         inputs = Inputs(self.graph, self.graph.features, None)
         masks = dependencies(self.mapped, nodes, len(model.convs) - 1)
         for layer in model.convs[:-1]:
-            mask, compute = masks.pop(), partial(_outputs, layer, inputs, sharing, True)
+            mask, compute = masks.pop(), partial(inputs.outputs, layer, sharing, relu=True)
             table = sharing.map_table(compute, mask.nonzero().flatten(), NODES_PER_CHUNK)
             del compute, inputs  # so that the layer before leaves the GPU first
             dtype = torch.int32 if len(table) < 2**31 else torch.int64
@@ -63,14 +77,6 @@ class Inference:
         ):
             return Inputs(self.mapped, table, rows)
         return Inputs(self.graph, table.to(device), rows.to(device))
-
-
-def _outputs(layer: nn.Module, inputs: Inputs, sharing: Sharing, relu: bool, ids: Tensor) -> Tensor:
-    block = inputs.graph.block(ids, ALL_NEIGHBORS, key=0)
-    if inputs.rows is not None:
-        block = replace(block, sources=inputs.rows.index_select(0, block.sources).long())
-    out = layer(sharing.to_device(inputs.graph.collect(inputs.table, block)))
-    return out.relu_() if relu else out
 
 
 def dependencies(graph: Graph, nodes: Tensor, hops: int) -> list[Tensor]:

@@ -3,17 +3,44 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from abreast.data.reading import LabelledReading, Skipping
 from abreast.engine.recipe import Recipe
 from abreast.errors import InputError
-from abreast.options import Options, option
+from abreast.options import FilePath, Options, internal, option
+from abreast.tasks.metric_names import MetricName, metric_option
 
 ALL_NEIGHBORS = -1
 DEFAULT_FANOUT = 10
 
 
 @dataclass(frozen=True)
-class NodeReading(Options):
+class NodeTables(Options):
+    """The options that `predict` has too."""
+
+    nodes: FilePath | None = option(None, "A table of nodes.", shown="nodes.* in DATA")
+    edges: FilePath | None = option(None, "A table of edges.", shown="edges.* in DATA")
+    id_column: str | None = option(None, "The column of ids.", shown="id")
+    source_column: str | None = option(None, "Where edges start.", shown="source, src or from")
+    target_column: str | None = option(None, "Where edges end.", shown="target, dst or to")
+
+
+@dataclass(frozen=True)
+class NodeReading(LabelledReading, NodeTables):
+    feature_columns: tuple[str, ...] | None = option(
+        None, "Names or patterns such as 'f*', between commas; or none.", shown="all numeric ones"
+    )
+    feature_type: Literal["float32", "float16"] = option("float32", "How features are stored.")
+    features_like: str | None = internal(None)  # a trained model's columns and scaling, as JSON
     directed: bool = option(False, "Keep the edges as given, without reversing or merging any.")
+
+
+@dataclass(frozen=True)
+class NodePredicting(Skipping, NodeTables):
+    ids: tuple[str, ...] | None = option(
+        None, "Nodes to predict: a file with an id a line, or ids between commas.", shown="all"
+    )
+    probabilities: bool = option(False, "Add each class's probability.")
+    embeddings: bool = option(False, "Add the last hidden layer.")
 
 
 @dataclass(frozen=True)
@@ -28,6 +55,7 @@ class NodeRecipe(Recipe):
         "Neighbours to sample at each hop, the targets' hop first; -1 is all.",
         shown=f"{DEFAULT_FANOUT} for each layer",
     )
+    metric: MetricName | None = metric_option()
     eval: Literal["auto", "exact", "sampled", "none"] = option(  # type: ignore[assignment]
         "auto", "How to score. auto is exact, but validates by sampling above a million nodes."
     )

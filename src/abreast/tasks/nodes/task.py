@@ -1,15 +1,16 @@
-"""Node classification as the engine and the API see it."""
+"""Node prediction as the engine and the API see it."""
 
+import json
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from abreast import keys
 from abreast.data.output import write_table
@@ -17,88 +18,89 @@ from abreast.data.splits import split_ids
 from abreast.data.store import Facts, Store
 from abreast.engine.sharing import Sharing
 from abreast.engine.site import Site
-from abreast.engine.task import Loss, Metric
+from abreast.engine.task import Loss
 from abreast.engine.trainer import dtype_of
 from abreast.errors import InputError
-from abreast.options import Options
 from abreast.progress import Progress
-from abreast.tasks.kind import Kind
-from abreast.tasks.metrics import finite, note_unseen
-from abreast.tasks.nodes.converting import UNLABELLED, convert, describe
+from abreast.tasks import labelled, metrics, targets
+from abreast.tasks.kind import Given, Kind
+from abreast.tasks.nodes import converting, in_memory, predicting
 from abreast.tasks.nodes.graph import Graph
 from abreast.tasks.nodes.inference import NODES_PER_CHUNK, Inference
 from abreast.tasks.nodes.model import LAYERS, Neighborhood, NodeModel
-from abreast.tasks.nodes.recipe import NodeReading, NodeRecipe
+from abreast.tasks.nodes.recipe import NodePredicting, NodeReading, NodeRecipe
 from abreast.tasks.nodes.residence import settled
-from abreast.tasks.nodes.sources import source_files
+from abreast.tasks.nodes.sources import source_files, tables_of
 
 MOST_NODES_VALIDATED_EXACTLY = 1_000_000
-PREDICTIONS_PER_PART = 2**20
-
-
-@dataclass(frozen=True)
-class NodeBatch:
-    nodes: Neighborhood
-    targets: Tensor  # [nodes] outputs of the model, or UNLABELLED
+VALUES_PER_PART = 2**22
 
 
 class NodeTask:
-    metric = Metric("accuracy", higher_is_better=True)
-
     def __init__(self, store: Store, recipe: NodeRecipe, trained_on: Facts, site: Site) -> None:
-        self.store, self.recipe = store, recipe
-        self.classes = torch.tensor(trained_on["classes"])  # the label that each output stands for
-        self.labels, self.train_nodes = store.tensor("labels"), store.tensor("train")
-        self.train_size = len(self.train_nodes)
-        mapped = Graph.mapped(store, LAYERS[recipe.model], dtype_of(recipe), site.has_gpu())
-        self.graph = settled(mapped, recipe, self.train_nodes, site)
+        assert recipe.metric
+        self.store, self.recipe, self.dtype = store, recipe, dtype_of(recipe)
+        self.targets, self.metric = trained_on["targets"], metrics.metric_named(recipe.metric)
+        self.labels = labelled.StoredLabels(store, self.targets)
+        self.train_size = len(self.labels.train)
+        mapped = Graph.mapped(store, LAYERS[recipe.model], self.dtype, site.has_gpu())
+        seeds = self.labels.train if self.train_size else torch.arange(len(mapped))
+        self.graph = settled(mapped, recipe, seeds, site)
         self.inference = Inference(mapped, self.graph, site)
         self.loads_on_device = self.graph.place != "host"
 
     def build_model(self) -> NodeModel:
-        return NodeModel(self.recipe, self.graph.features.shape[1], len(self.classes))
+        outputs = targets.output_count(self.targets)
+        return NodeModel(self.recipe, self.graph.features.shape[1], outputs)
 
-    def load(self, ids: Tensor, key: int, step: int = 1) -> NodeBatch:
-        nodes = self.train_nodes[ids]
-        labels = self.labels[nodes]
-        targets = torch.searchsorted(self.classes, labels).where(labels != UNLABELLED, UNLABELLED)
-        return NodeBatch(self.graph.neighborhood(nodes, self.recipe.hops, key), targets)
+    def load(self, ids: Tensor, key: int, step: int = 1) -> tuple[Neighborhood, Tensor]:
+        nodes = self.labels.train[ids]
+        around = self.graph.neighborhood(nodes, self.recipe.hops, key)
+        return around, self.labels.to_learn(nodes).to(self.dtype)
 
-    def loss(self, model: nn.Module, batch: NodeBatch) -> Loss:
-        logits, targets = model(batch.nodes).to(self.graph.dtype), batch.targets
-        total = functional.cross_entropy(logits, targets, ignore_index=UNLABELLED, reduction="sum")
-        return Loss(total, (targets != UNLABELLED).sum())
+    def loss(self, model: nn.Module, batch: tuple[Neighborhood, Tensor]) -> Loss:
+        return targets.loss(self.targets["kind"], model(batch[0]).to(self.dtype), batch[1])
 
     def evaluate(self, model: Any, split: str, sharing: Sharing) -> float:
-        nodes = split_ids(self.store, split)
-        nodes = nodes[self.labels[nodes] != UNLABELLED]
+        nodes = self.labels.with_any(split_ids(self.store, split))
         if self.recipe.eval == "sampled" or (self.recipe.eval == "auto" and split == "valid"):
-            logits, chunk = self._sampled_logits(model, sharing), self.recipe.batch_size
+            outputs, chunk = self._sampled_outputs(model, sharing), self.recipe.batch_size
         else:
-            logits, chunk = self.inference.logits(model, nodes, sharing), NODES_PER_CHUNK
-        outputs = sharing.map_rows(lambda ids: finite(logits(ids)).argmax(1), nodes, chunk)
-        return int((self.classes[outputs] == self.labels[nodes]).sum()) / len(nodes)
+            outputs, chunk = self.inference.logits(model, nodes, sharing), NODES_PER_CHUNK
+        return self.labels.score(self.metric.name, outputs, nodes, chunk, sharing)
 
-    def _sampled_logits(self, model: nn.Module, sharing: Sharing) -> Callable[[Tensor], Tensor]:
+    def _sampled_outputs(self, model: nn.Module, sharing: Sharing) -> Callable[[Tensor], Tensor]:
         # The key is the same every epoch, so that scores differ only by the model.
         key, hops = keys.derive(self.recipe.seed, "evaluation"), self.recipe.hops
         return lambda ids: model(sharing.to_device(self.graph.neighborhood(ids, hops, key)))
 
-    def predict(self, model: Any, sharing: Sharing, options: Options) -> Iterator[pa.Table]:
-        nodes = torch.arange(len(self.graph))
-        logits = self.inference.logits(model, nodes, sharing)
+    def predict(self, model: Any, sharing: Sharing, options: NodePredicting) -> Iterator[pa.Table]:
+        if options.embeddings and self.recipe.layers == 1:
+            raise InputError("A model of one layer has no embeddings.\nLeave out --embeddings.")
+        if options.probabilities and self.targets["kind"] == "regression":
+            raise InputError("Regression has no probabilities.\nLeave out --probabilities.")
+        if options.ids is None:
+            nodes = torch.arange(len(self.graph))
+        else:
+            nodes = predicting.listed_nodes(self.store, options.ids)
+        inputs = self.inference.last_inputs(model, nodes, sharing)
 
-        def likeliest(ids: Tensor) -> Tensor:
-            confidence, output = finite(logits(ids)).softmax(1).max(1)
-            return torch.stack([output.double(), confidence.double()], 1)
+        def summary(ids: Tensor) -> Tensor:
+            outputs = metrics.finite(inputs.outputs(model.convs[-1], sharing, ids))
+            return predicting.summarised(outputs, self.targets, options.probabilities)
 
-        for part in nodes.split(PREDICTIONS_PER_PART):
-            outputs, confidences = sharing.map_rows(likeliest, part, NODES_PER_CHUNK).T
-            prediction = self.classes[outputs.long()].numpy()
-            confidence = confidences.to(dtype_of(self.recipe)).numpy()
-            yield pa.table({"id": part.numpy(), "prediction": prediction, "confidence": confidence})
+        width = 4 + targets.output_count(self.targets) + self.recipe.hidden * options.embeddings
+        for part in nodes.split(max(1, VALUES_PER_PART // width)):
+            found = sharing.map_rows(summary, part, NODES_PER_CHUNK)
+            columns = predicting.columns(found, self.targets, self.dtype)
+            if options.embeddings:
+                hidden = inputs.rows_of(part).cpu().T.contiguous().numpy()
+                columns |= {f"embedding_{i}": column for i, column in enumerate(hidden)}
+            yield pa.table(
+                [predicting.ids_of(self.store, part), *columns.values()], ["id", *columns]
+            )
 
-    def write(self, out: Path, parts: Iterator[pa.Table], options: Options) -> None:
+    def write(self, out: Path, parts: Iterator[pa.Table], options: NodePredicting) -> None:
         write_table(out, parts)
 
 
@@ -111,21 +113,51 @@ def settle(recipe: NodeRecipe, facts: Facts, progress: Progress) -> NodeRecipe:
     if recipe.hidden % recipe.heads:
         recipe = replace(recipe, hidden=math.ceil(recipe.hidden / recipe.heads) * recipe.heads)
         progress.note(f"Using --hidden {recipe.hidden}, which {recipe.heads} heads share evenly")
-    return recipe
+    return labelled.with_metric(recipe, facts, progress)
+
+
+def reading_like(
+    trained: dict[str, Any], trained_on: Facts, data: Path, given: Given
+) -> dict[str, Any]:
+    """How to read another graph for the same targets and features."""
+    same = {
+        name: trained[name] for name in ("directed", "feature_type", "on_bad_rows", "split_seed")
+    }
+    same["target_kind"] = trained_on["targets"]["kind"]
+    tables = tables_of(data, NodeReading.take_from(given))
+    if not tables or "feature_columns" not in trained_on:
+        return same
+    same |= {"label_column": trained_on["targets"]["names"]}
+    same |= {"features_like": json.dumps(trained_on["feature_columns"])}
+    same |= labelled.columns_present(trained, tables[0], "id_column", "split_column")
+    return same | labelled.columns_present(trained, tables[1], "source_column", "target_column")
 
 
 def check_fits(store: Store, trained_on: Facts) -> None:
-    if store.facts["features"] != trained_on["features"]:
+    source, (found, trained) = store.source["location"], map(_inputs, (store.facts, trained_on))
+    if found != trained:
         raise InputError(
-            f"{store.source['location']}: has {store.facts['features']:,} features, but the model "
-            f"was trained on {trained_on['features']:,}.\nGive a graph with the same features."
+            f"{source}: has {found} features, but the model was trained on {trained}.\n"
+            "Give a graph with the same features."
         )
+    scalings = [
+        facts.get("feature_columns", {}).get("scaling") for facts in (store.facts, trained_on)
+    ]
+    if len({json.dumps(_changes(scaling)) for scaling in scalings}) > 1:
+        raise InputError(
+            f"{source}: its features aren't standardised as the model's were.\n"
+            "Give the graph as tables with the same columns, not as a store or as arrays."
+        )
+    labelled.check_same_targets(store, trained_on)
 
 
-def check_scorable(
-    store: Store, recipe: NodeRecipe, trained_on: Facts, split: str, progress: Progress
-) -> None:
-    note_unseen(store.facts["classes"], trained_on["classes"], progress)
+def _inputs(facts: Facts) -> str:
+    return "structural" if facts["structural"] else f"{facts['features']:,}"
+
+
+def _changes(scaling: dict[str, list[float]] | None) -> list[tuple[int, float, float]]:
+    pairs = zip(scaling["shift"], scaling["scale"], strict=True) if scaling else ()
+    return [(column, *pair) for column, pair in enumerate(pairs) if pair != (0, 1)]
 
 
 NODES = Kind(
@@ -133,10 +165,15 @@ NODES = Kind(
     recipe=NodeRecipe,
     reading=NodeReading,
     source_files=source_files,
-    convert=convert,
-    describe=describe,
+    convert=converting.convert,
+    describe=converting.describe,
     settle=settle,
     check_fits=check_fits,
     open=NodeTask,
-    check_scorable=check_scorable,
+    check_scorable=labelled.check_scorable,
+    reading_like=reading_like,
+    inputs=(source_files, partial(converting.convert, has_labels=False)),
+    predicting=NodePredicting,
+    data_option="nodes",
+    save_objects=in_memory.saved,
 )

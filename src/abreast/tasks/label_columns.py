@@ -1,7 +1,8 @@
 """Which columns of a table are labels, and what they hold."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +11,7 @@ from abreast.data.bad_rows import BadRows
 from abreast.data.cells import Column, as_names, as_numbers, read_columns
 from abreast.data.tables import Table, listed
 from abreast.errors import InputError
-from abreast.tasks.targets import NO, YES, Labels
+from abreast.tasks.targets import MOST_CLASSES_INFERRED, NO, YES, Labels
 
 USUAL_NAMES = ("label", "y")
 NAME_OF_AN_ID = re.compile(
@@ -18,6 +19,8 @@ NAME_OF_AN_ID = re.compile(
 )
 LIKE_A_NUMBER = re.compile(r"[<>=~≤≥\[(\s]*[-+]?\.?\d")
 MOST_WORDS_GUESSED = 20
+FEWEST_ROWS_PER_CLASS = 10  # on average, where there are very many
+LARGEST_EXACT_CLASS = 2**24  # labels are held in float32
 
 
 @dataclass(frozen=True)
@@ -45,21 +48,43 @@ def read_labels(
     rest = [i for i in range(len(table.columns)) if i not in taken]
     chosen = [_parsed(column, table) for column in read_columns(table, named or rest)]
     chosen = chosen if named else _evident(chosen, table)
-    chosen = [_as_target(parsed, kind, table) for parsed in chosen]
+    labels = _joined([_as_target(parsed, kind, table) for parsed in chosen], table, bad)
+    return labels, [table.columns[i] for i in rest if table.columns[i] not in labels.names]
+
+
+def read_node_labels(table: Table, columns: list[int], kind: str | None, bad: BadRows) -> Labels:
+    """Here a single column of words or whole numbers holds classes, if they repeat."""
+    chosen = [_parsed(column, table) for column in read_columns(table, columns)]
+    if len(chosen) > 1 or kind == "regression" or not _may_be_classes(first := chosen[0], kind):
+        return _joined([_as_target(parsed, kind, table) for parsed in chosen], table, bad)
+    sizes = np.abs(first.values[~np.isnan(first.values)])
+    is_inexact = (sizes[np.isfinite(sizes)] >= LARGEST_EXACT_CLASS).any()
+    if is_inexact or (kind and np.isinf(sizes).any()):
+        first = _as_words(first.column)
+    return replace(_joined([first], table, bad), are_classes=True)
+
+
+def _may_be_classes(parsed: Parsed, kind: str | None) -> bool:
+    known = np.isfinite(parsed.values)
+    distinct, rows = np.unique(parsed.values[known]), known[parsed.column.codes].sum()
+    repeat = len(distinct) <= max(MOST_CLASSES_INFERRED, rows // FEWEST_ROWS_PER_CLASS)
+    return bool((distinct == distinct.round()).all() and (kind or repeat))
+
+
+def _joined(chosen: list[Parsed], table: Table, bad: BadRows) -> Labels:
     names = [parsed.column.name for parsed in chosen]
     for name in names:
         table.find(name)  # refuses a name that several columns have
     values = np.empty((len(chosen[0].column.codes), len(chosen)), np.float32, order="F")
     for out, parsed in zip(values.T, chosen, strict=True):
-        column = parsed.column
         with np.errstate(over="ignore"):
-            out[:] = parsed.values[column.codes]
-        for row in np.flatnonzero(np.isinf(out)):
-            bad.add(
-                row, f'"{column.texts[column.codes[row]][:40]}" in "{column.name}" isn\'t a number'
-            )
-    unused = [table.columns[i] for i in rest if table.columns[i] not in names]
-    return Labels(names, values, [parsed.words for parsed in chosen]), unused
+            out[:] = parsed.values[parsed.column.codes]
+        bad.add_all(np.flatnonzero(np.isinf(out)), partial(_not_a_number, parsed.column))
+    return Labels(names, values, [parsed.words for parsed in chosen])
+
+
+def _not_a_number(column: Column, row: int) -> str:
+    return f"{column.quoted(row)} isn't a number"
 
 
 def _as_target(parsed: Parsed, kind: str | None, table: Table) -> Parsed:

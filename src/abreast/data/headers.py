@@ -1,0 +1,56 @@
+"""Finding where a text table starts, and what separates its cells."""
+
+import csv
+import itertools
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+DELIMITERS = ",;\t|"
+SPACES = " "  # any run of spaces and tabs
+LINES_SEARCHED = 50
+Expected = Sequence[Sequence[str]]  # for each column that a header should have, its usual names
+
+
+def plain_name(name: str) -> str:
+    """A column's name without the case and spacing that people vary."""
+    return re.sub(r"^#|[\s_-]", "", name).casefold()
+
+
+def is_named(column: str, name: str) -> bool:
+    return plain_name(column) == plain_name(name)
+
+
+def first_row(lines: list[str], expected: Expected) -> tuple[int, str]:
+    """The index and delimiter of the line that names the columns, or else of the first full row."""
+    plain = [i for i, line in enumerate(lines) if line.strip() and not line.startswith(("#", "%"))]
+    wanted = [set(map(plain_name, names)) for names in expected]
+    # Prose in a title or a comment might name them too, so those readings are tried last.
+    for indices, delimiters in (
+        (plain, DELIMITERS),
+        (range(len(lines)), DELIMITERS),
+        (plain, SPACES),
+    ):
+        for index, delimiter in itertools.product(indices, delimiters):
+            cells = {plain_name(cell) for cell in _cells(lines[index], delimiter)}
+            if all(names & cells for names in wanted):
+                return index, delimiter
+    for delimiter in DELIMITERS + SPACES:
+        rows = {index: _cells(lines[index], delimiter) for index in plain}
+        filled = {index: sum(map(bool, cells)) for index, cells in rows.items()}
+        # Of equally common widths, the last line's wins: titles come first.
+        usual = Counter(reversed(filled.values())).most_common(1)
+        if usual and usual[0][0] > 1:
+            return next(index for index in plain if filled[index] >= usual[0][0]), delimiter
+    return plain[0] if plain else 0, ","
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    line = line.replace("\t", " ") if delimiter == SPACES else line
+    try:
+        cells = next(
+            csv.reader([line.rstrip("\n")], delimiter=delimiter, skipinitialspace=True), []
+        )
+    except csv.Error:
+        return []
+    return [cell.strip() for cell in cells]
