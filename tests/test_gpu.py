@@ -132,6 +132,11 @@ def test_running_out_of_memory_names_the_options_that_help(tmp_path):
         abreast.train("nodes", data, out=tmp_path / "run", **options)
 
 
+def test_verify_compares_one_gpu_with_the_cpu(tmp_path):
+    run = abreast.train("nodes", awkward_graph(), out=tmp_path / "run", max_steps=1)
+    assert run.verify(devices="cuda:0").matches
+
+
 def test_a_job_opens_no_context_on_another_card(tmp_path):
     gpus(2)
     script = (

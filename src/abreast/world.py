@@ -1,11 +1,15 @@
 """The processes of one job, and what they can exchange. One process is a world of size one."""
 
 from dataclasses import dataclass, field
+from datetime import timedelta
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
+
+# PyTorch's own limit would end a rank that waits for another's long evaluation.
+EXCHANGE_TIMEOUT = timedelta(days=7)
 
 
 def even_part(total: int, parts: int, index: int) -> slice:
@@ -39,7 +43,10 @@ class World:
             return 0, self
         members = [range(self.size)[even_part(self.size, teams, team)] for team in range(teams)]
         # Every rank must take part in making every group, also those that it isn't in.
-        groups = [dist.new_group(list(ranks)) if len(ranks) > 1 else None for ranks in members]
+        groups = [
+            dist.new_group(list(ranks), EXCHANGE_TIMEOUT) if len(ranks) > 1 else None
+            for ranks in members
+        ]
         own = next(team for team, ranks in enumerate(members) if self.rank in ranks)
         return own, World(
             members[own].index(self.rank), len(members[own]), self.device, groups[own]

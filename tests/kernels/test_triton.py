@@ -36,7 +36,8 @@ def test_every_kernel_compiles_for_three_architectures_in_each_type():
 
 @pytest.mark.parametrize("dtype", checking.TOLERANCES, ids=str)
 def test_every_kernel_passes_the_check_that_doctor_runs(dtype):
-    found = checking.problems(triton_kernels(), TRITON_DEVICE, dtype)
+    with torch.inference_mode(), torch.autocast(TRITON_DEVICE.type):  # as a caller's code may be
+        found = checking.problems(triton_kernels(), TRITON_DEVICE, dtype)
     assert found == dict.fromkeys(set(reference.__all__) - {"normalize_gradient"}, "")
 
 

@@ -6,6 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from abreast.api.kinds import kind_named
 from abreast.data.output import check_destination
 from abreast.data.splits import ALL, SPLITS
@@ -69,6 +71,7 @@ class Run:
             changes.setdefault("eval", "exact")
         self._folder.finished(WEIGHTS)
         with showing_progress(quiet) as progress:
+            devices.note_unused_options(self._kind.name == "nodes", progress)
             data = path_of(self._kind, data, reading, progress)
             if data is None and reading.keys() <= {"memory_limit"}:
                 store = self._own_store(progress, **reading)
@@ -89,6 +92,7 @@ class Run:
         reading = {name: given[name] for name in given.keys() & asdict(kind.reading())}
         self._folder.finished(WEIGHTS)
         with showing_progress(quiet) as progress, ExitStack() as stack:
+            devices.note_unused_options(kind.name == "nodes", progress)
             data = path_of(kind, data, reading, progress)
             check_destination(out, kind.predictions, self._files_to_keep(data, given))
             if data is None and not reading:
@@ -118,15 +122,18 @@ class Run:
     def verify(self, data: Any = None, *, quiet: bool = False, **runtime: Any) -> Comparison:
         """Take the recipe's first steps in float64 on one device and on `devices`, and compare.
 
+        A single GPU is compared with the CPU.
         The result has `matches`, and the largest differences in `losses`, `gradients`, `weights`.
         """
         several, _ = self._options(runtime, Options)
-        if len(several) == 1:
+        if len(several) == 1 and several.each[0].type == "cpu":
             raise InputError(
                 "verify compares one device with several, but --devices gives one.\n"
                 "Pass --devices 2 or more; cpu:2 works on any machine."
             )
-        one = replace(several, each=several.each[:1])
+        one = replace(
+            several, each=several.each[:1] if len(several) > 1 else (torch.device("cpu"),)
+        )
         with showing_progress(quiet) as progress:
             data = path_of(self._kind, data, {}, progress)
             store = (

@@ -93,8 +93,7 @@ def train(
         setup = jobs.Setup(
             kind, store, replace(recipe, epochs=plan.epochs), store.facts, devices.data_on
         )
-        for line in devices.unused_options(places_data=kind.name == "nodes"):
-            progress.note(line)
+        devices.note_unused_options(kind.name == "nodes", progress)
         _announce(plan, runtime.max_steps, devices, progress)
         run.create(_config(kind.name, setup.recipe, _recorded(store, data)))
         try:

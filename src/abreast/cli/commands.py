@@ -190,13 +190,12 @@ def import_darknet(
 
 
 @app.command()
-@with_flags(Runtime=Runtime)
-def doctor(**runtime: Any) -> None:
+def doctor(devices: Annotated[str, typer.Option(help="As for train.")] = "auto") -> None:
     """Show versions and devices, and check the kernels and the exchange between devices."""
     from abreast.api.diagnosis import diagnose
 
     faults = 0
-    for finding in diagnose(**runtime):
+    for finding in diagnose(devices=devices):
         print(finding.text, flush=True)
         faults += finding.is_fault
     if faults:

@@ -1,6 +1,7 @@
 """Which kernels a job runs on a GPU: Triton's if they prove right there, else the reference."""
 
 import importlib
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import ModuleType
@@ -12,6 +13,8 @@ from abreast.kernels import checking
 from abreast.progress import Progress
 from abreast.world import World
 
+NO_BUILD = "CalledProcessError|C compiler"
+
 
 def triton_kernels(device: torch.device) -> tuple[ModuleType | None, str]:
     """Triton's kernels after a quick check in float32, or None and the reason."""
@@ -21,7 +24,10 @@ def triton_kernels(device: torch.device) -> tuple[ModuleType | None, str]:
         return None, f"Triton can't be imported ({error})"
     for name, problem in checking.problems(backend, device, torch.float32).items():
         if problem:
-            return None, f"Triton's {name} fails its check on {device} ({problem})"
+            needs = ". It needs a C compiler and Python's headers" * bool(
+                re.search(NO_BUILD, problem)
+            )
+            return None, f"Triton's {name} fails its check on {device} ({problem}){needs}"
     return backend, ""
 
 

@@ -13,6 +13,7 @@ import torch
 from abreast.engine.recipe import Runtime
 from abreast.errors import InputError, RunError, counted
 from abreast.kernels.cpu import buffers
+from abreast.progress import Progress
 
 OUT_OF_MEMORY = r"can't allocate memory|out of memory|_STATUS_ALLOC_FAILED"
 # glibc's mallopt parameters, and their defaults
@@ -36,15 +37,14 @@ class Devices:
             return f"{', '.join(map(str, self.each))} with {threads} each"
         return f"{len(self)} CPU process{'es' * (len(self) > 1)} of {threads}"
 
-    def unused_options(self, places_data: bool) -> list[str]:
-        """Notes on options that were set and have no effect. A script may run on any machine."""
-        on_gpu, notes = self.each[0].type == "cuda", []
+    def note_unused_options(self, places_data: bool, progress: Progress) -> None:
+        """They aren't refused, so that a script runs on any machine."""
+        on_gpu = self.each[0].type == "cuda"
         if self.memory_fraction and not on_gpu:
-            notes.append("--memory-fraction has no effect on the CPU")
+            progress.note("--memory-fraction has no effect on the CPU")
         if self.data_on in ("gpu", "pinned") and not (on_gpu and places_data):
             reason = "on this task" if on_gpu else "on the CPU"
-            notes.append(f"--data-on {self.data_on} has no effect {reason}")
-        return notes
+            progress.note(f"--data-on {self.data_on} has no effect {reason}")
 
 
 def choose_devices(runtime: Runtime) -> Devices:
@@ -115,12 +115,20 @@ def _on_card(device: torch.device, memory_fraction: float | None) -> Iterator[No
         yield
         return
     with torch.cuda.device(device):
-        before = torch.cuda.get_per_process_memory_fraction(device)
-        torch.cuda.set_per_process_memory_fraction(memory_fraction or before, device)
+        if memory_fraction is None:
+            yield
+            return
+        before = allowed_fraction(device)
+        torch.cuda.set_per_process_memory_fraction(memory_fraction, device)
         try:
             yield
         finally:
             torch.cuda.set_per_process_memory_fraction(before, device)
+
+
+def allowed_fraction(device: torch.device) -> float:
+    """Of a card's memory. Where there is no limit, cudaMallocAsync reports far more than 1."""
+    return min(1.0, torch.cuda.get_per_process_memory_fraction(device))
 
 
 @contextmanager

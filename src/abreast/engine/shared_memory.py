@@ -11,7 +11,7 @@ from tempfile import NamedTemporaryFile, TemporaryFile
 import torch
 from torch import Tensor
 
-from abreast import files
+from abreast import files, kernels
 from abreast.errors import RunError
 from abreast.world import World
 
@@ -42,7 +42,8 @@ def pinned_copy(source: Tensor, world: World) -> Tensor:
         share = world.share(len(source))
         copy[share] = source[share]
         _lock(copy, world.device)
-    except OSError as error:
+        _check_readable(copy[share], world.device)
+    except (OSError, ValueError) as error:  # the second is Triton's for memory that it can't reach
         problem = str(error)
     if problem := next(filter(None, world.texts(problem)), ""):  # which waits for every share
         raise CannotPin(problem)
@@ -58,6 +59,13 @@ def _lock(tensor: Tensor, device: torch.device) -> None:
             torch.ones(1, device=device)
         raise OSError(runtime.cudaGetErrorString(status))
     weakref.finalize(tensor, _unlock, storage, device).atexit = False
+
+
+def _check_readable(rows: Tensor, device: torch.device) -> None:
+    if rows.ndim == 2 and len(rows):
+        ids = torch.tensor([0, len(rows) - 1])
+        if not torch.equal(kernels.gather(rows, ids.to(device)).cpu(), rows[ids]):
+            raise OSError("the GPU reads wrong values from pinned memory")
 
 
 def _unlock(storage: torch.UntypedStorage, device: torch.device) -> None:

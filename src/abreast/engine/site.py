@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from abreast import kernels
+from abreast.engine.devices import allowed_fraction
 from abreast.engine.shared_memory import pinned_copy
 from abreast.progress import Progress
 from abreast.world import World
@@ -41,7 +42,7 @@ class Site:
     def free_on_device(self) -> int:
         """Bytes that PyTorch could still allocate, within `--memory-fraction`."""
         free, total = torch.cuda.mem_get_info(self.device)
-        allowed = int(total * torch.cuda.get_per_process_memory_fraction(self.device))
+        allowed = int(total * allowed_fraction(self.device))
         reachable = min(allowed, free + torch.cuda.memory_reserved(self.device))
         return self._least(reachable - torch.cuda.memory_allocated(self.device))
 

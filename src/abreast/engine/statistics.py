@@ -43,9 +43,11 @@ class RunningStatistics:
             return
         changes = self._own_changes(skips)
         if self._placement.teams > 1:
-            in_order = self._placement.world.stack(changes)[self._placement.leaders]
+            # Indexing by a list would copy that to the device, and wait for the step.
+            stacked = self._placement.world.stack(changes)
+            in_order = [stacked[rank] for rank in self._placement.leaders]
         else:
-            in_order = changes[None]
+            in_order = [changes]
         means, variances = (
             [n.running_mean for n in self._norms],
             [n.running_var for n in self._norms],

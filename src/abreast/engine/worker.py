@@ -16,6 +16,7 @@ from abreast.engine.launch import Assignment
 from abreast.errors import InputError, RunError
 from abreast.processes import claim_stdout, send_to_parent
 from abreast.progress import Progress
+from abreast.world import EXCHANGE_TIMEOUT
 
 
 class Channel(Progress):
@@ -62,6 +63,7 @@ def _work(assignment: Assignment, channel: Channel) -> Any:
         dist.init_process_group(
             "nccl" if on_gpu else "gloo",
             store=dist.FileStore(str(assignment.meeting_file), world.size),  # type: ignore[attr-defined]
+            timeout=EXCHANGE_TIMEOUT,
             rank=world.rank,
             world_size=world.size,
             device_id=world.device if on_gpu else None,

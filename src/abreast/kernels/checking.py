@@ -10,27 +10,43 @@ from torch import Tensor
 from abreast.kernels import reference
 from abreast.kernels.activation import Activation
 from abreast.kernels.edges import offsets_of
+from abreast.kernels.row_cache import RowCache
 
 TOLERANCES = {torch.float64: 1e-11, torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
 KEY = 2**62 + 12345
-ROWS, WIDTH = 9, 133  # wider than a tile, and no multiple of one
+ROWS, ODD_WIDTH = 9, 133  # wider than a tile, and no multiple of one
+ALIGNED_WIDTH = 256  # for which a GPU runs other machine code, with vector loads
 
 
 def problems(backend: ModuleType, device: torch.device, dtype: torch.dtype) -> dict[str, str]:
     """For each kernel, what is wrong with its result or gradients on input of `dtype`, or ""."""
     found: dict[str, str] = {}
-    for name, arguments in _cases(device, dtype):
-        try:
-            with torch.enable_grad():
+    widths = (ODD_WIDTH, ALIGNED_WIDTH) if device.type == "cuda" else (ODD_WIDTH,)
+    # The caller may have turned gradients off, or autocast on.
+    with (
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        torch.autocast(device.type, enabled=False),
+    ):
+        for name, arguments in (case for width in widths for case in _cases(device, dtype, width)):
+            try:
                 ours = _results(getattr(backend, name), arguments)
                 theirs = _results(getattr(reference, name), tuple(map(_widened, arguments)))
-            found[name] = found.get(name) or _difference(ours, theirs, TOLERANCES[dtype])
-        except Exception as error:  # a compiler or a driver can fail in any way
-            found[name] = f"{type(error).__name__}: {' '.join(str(error).split())[-300:]}"
+                found[name] = found.get(name) or _difference(ours, theirs, _tolerance(name, dtype))
+            except Exception as error:  # a compiler or a driver can fail in any way
+                found[name] = f"{type(error).__name__}: {' '.join(str(error).split())[-300:]}"
     return found
 
 
-def _cases(device: torch.device, dtype: torch.dtype) -> Iterator[tuple[str, tuple[Any, ...]]]:
+def _tolerance(kernel: str, dtype: torch.dtype) -> float:
+    """A caller may allow TF32 in matrix products, which has the mantissa of float16."""
+    is_rounded = torch.backends.cuda.matmul.fp32_precision == "tf32" and dtype == torch.float32
+    return TOLERANCES[torch.float16 if is_rounded and kernel in ("attend", "linear") else dtype]
+
+
+def _cases(
+    device: torch.device, dtype: torch.dtype, width: int
+) -> Iterator[tuple[str, tuple[Any, ...]]]:
     random = torch.Generator().manual_seed(0)
     wide = torch.promote_types(dtype, torch.float32)
 
@@ -44,22 +60,24 @@ def _cases(device: torch.device, dtype: torch.dtype) -> Iterator[tuple[str, tupl
 
     counts = torch.tensor([3, 0, 70, 1, 12, 0, 2, 9, 5], device=device)
     offsets, edges, ids = offsets_of(counts), 102, below(2**40, ROWS)
-    x, sources = floats(ROWS, WIDTH, dtype=dtype), below(ROWS, edges)
-    activation, affine = Activation(ids, True, 0.3, KEY), floats(3, WIDTH).detach()
+    x, sources = floats(ROWS, width, dtype=dtype), below(ROWS, edges)
+    activation, affine = Activation(ids, True, 0.3, KEY), floats(3, width).detach()
     yield "sample", (below(2**31, edges).int(), ids, offsets[:-1], counts, 5, KEY)
     yield "relabel", (sources.unique()[:2], sources)
     yield "gather", (x.detach(), sources, None)
+    slots = torch.arange(ROWS, dtype=torch.int32, device=device).flip(0).sub(4).clamp(min=-1)
+    yield "gather", (x.detach(), sources, RowCache(x.detach()[:5].flip(0), slots))
     yield "aggregate", (x, offsets, sources, floats(edges).detach())
-    queries = [(floats(2, WIDTH) / 16).detach().requires_grad_() for _ in range(2)]
+    queries = [(floats(2, width) / 16).detach().requires_grad_() for _ in range(2)]
     yield "attend", (x, offsets.unique(), sources, *queries)
-    table = floats(4, WIDTH, dtype=dtype)
+    table = floats(4, width, dtype=dtype)
     yield "pass_messages", (x, floats(1), table, offsets, sources, below(4, edges))
-    yield "pool", (floats(edges, WIDTH, dtype=dtype), offsets)
-    yield "add_to_runs", (floats(edges, WIDTH, dtype=dtype), floats(ROWS, WIDTH), offsets)
+    yield "pool", (floats(edges, width, dtype=dtype), offsets)
+    yield "add_to_runs", (floats(edges, width, dtype=dtype), floats(ROWS, width), offsets)
     yield "activate", (x, activation)
     yield "moments", (x.detach(),)
     yield "normalize", (x.detach(), *affine, activation)
-    yield "normalize_sums", (*floats(3, ROWS, WIDTH, dtype=dtype).detach(), affine[0], activation)
+    yield "normalize_sums", (*floats(3, ROWS, width, dtype=dtype).detach(), affine[0], activation)
     yield "linear", (floats(600, 10), floats(7, 10), floats(7), 1)
 
 

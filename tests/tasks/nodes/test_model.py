@@ -59,6 +59,7 @@ def test_sampling_every_neighbor_equals_pyg_on_the_whole_graph(data, name, heads
 @torch.no_grad()
 def test_exact_inference_equals_pyg_whatever_the_fanout(data, name, heads, directed, monkeypatch):
     monkeypatch.setattr(inference, "NODES_PER_CHUNK", 7)
+    monkeypatch.setattr(inference, "BYTES_PER_PART", 20 * inference.BYTES_PER_EDGE)
     setup = node_setup(data, directed, model=name, heads=heads, fanout="1,1,1")
     task, model = task_and_model(setup)
     _, expected = pyg_twin(setup, model)

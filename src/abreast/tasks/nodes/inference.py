@@ -15,6 +15,7 @@ from abreast.tasks.nodes.recipe import ALL_NEIGHBORS
 
 NODES_PER_CHUNK = 8192
 SHARE_OF_GPU_FOR_A_LAYER = 0.5
+BYTES_PER_PART, BYTES_PER_EDGE = 2**28, 32
 
 
 @dataclass(frozen=True)
@@ -24,14 +25,24 @@ class Inputs:
     graph: Graph
     table: Tensor
     rows: Tensor | None  # [nodes] each one's row of the table, unless that is its id
+    degrees: Tensor  # [nodes] on the CPU
 
     def outputs(
         self, layer: nn.Module, sharing: Sharing, ids: Tensor, relu: bool = False
     ) -> Tensor:
-        block = self.graph.block(ids, ALL_NEIGHBORS, key=0)
-        block = replace(block, sources=self._places(block.sources))
-        out = layer(sharing.to_device(self.graph.collect(self.table, block)))
+        """In parts of bounded size however many neighbours there are, unless one node has more."""
+        # On the way to a GPU, an edge may cost a copy of its source's row.
+        row_bytes = self.table.shape[1] * self.graph.dtype.itemsize * self.graph.feeds_gpu
+        edges = (self.degrees.index_select(0, ids) + 1).cumsum(0)
+        parts = edges // max(1, BYTES_PER_PART // (BYTES_PER_EDGE + row_bytes))
+        sizes = parts.unique_consecutive(return_counts=True)[1].tolist() or [0]
+        outs = [layer(sharing.to_device(self._collected(part))) for part in ids.split(sizes)]
+        out = outs[0] if len(outs) == 1 else torch.cat(outs)
         return out.relu_() if relu else out
+
+    def _collected(self, ids: Tensor) -> object:
+        block = self.graph.block(ids, ALL_NEIGHBORS, key=0)
+        return self.graph.collect(self.table, replace(block, sources=self._places(block.sources)))
 
     def rows_of(self, ids: Tensor) -> Tensor:
         return self.table[self._places(ids.to(self.table.device))]
@@ -59,7 +70,7 @@ class Inference:
 
     def last_inputs(self, model: NodeModel, nodes: Tensor, sharing: Sharing) -> Inputs:
         """The last hidden layer, for `nodes` and their neighbours."""
-        inputs = Inputs(self.graph, self.graph.features, None)
+        inputs = Inputs(self.graph, self.graph.features, None, self.mapped.degrees)
         masks = dependencies(self.mapped, nodes, len(model.convs) - 1)
         for layer in model.convs[:-1]:
             mask, compute = masks.pop(), partial(inputs.outputs, layer, sharing, relu=True)
@@ -75,8 +86,8 @@ class Inference:
             self.graph.place == "host"
             or size > SHARE_OF_GPU_FOR_A_LAYER * self.site.free_on_device()
         ):
-            return Inputs(self.mapped, table, rows)
-        return Inputs(self.graph, table.to(device), rows.to(device))
+            return Inputs(self.mapped, table, rows, self.mapped.degrees)
+        return Inputs(self.graph, table.to(device), rows.to(device), self.mapped.degrees)
 
 
 def dependencies(graph: Graph, nodes: Tensor, hops: int) -> list[Tensor]:

@@ -15,7 +15,7 @@ from abreast.tasks.nodes.graph import Graph
 from abreast.tasks.nodes.recipe import NodeRecipe
 
 SHARE_OF_RAM_TO_PIN = 0.8
-FIXED_STEP_BYTES = 2**30  # libraries' workspaces, and the allocator's waste
+FIXED_STEP_BYTES = 2**30  # libraries' workspaces, the allocator's waste, and exact inference
 TENSORS_PER_LAYER, BATCHES_ON_DEVICE = 8, 4
 BATCHES_COUNTED = 50
 
@@ -131,6 +131,7 @@ def most_read_rows(
     for trial in range(BATCHES_COUNTED):
         scores[rows_read(trial)] += 1
     ids = scores.topk(count, sorted=False).indices
+    del scores  # the rows need the room
     slots = torch.full_like(graph.degrees, -1)
     slots[ids] = torch.arange(count, dtype=slots.dtype, device=slots.device)
     hit_rate = (slots[rows_read(BATCHES_COUNTED)] >= 0).float().mean().item()
