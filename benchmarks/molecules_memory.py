@@ -1,17 +1,12 @@
 """Peak private memory of each process, on a synthetic set of ogbg-molpcba's size. Linux only."""
 
 import argparse
-import re
-import subprocess
-import sys
 import tempfile
-import time
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-import psutil
 import pyarrow as pa
+from memory import measure
 from pyarrow import csv
 
 from abreast.tasks.graphs.molecules import ATOM_SIZES, BOND_SIZES
@@ -50,24 +45,6 @@ def write_table(path: Path, labels: np.ndarray, random: np.random.Generator) -> 
     smiles = ["".join(chain) for chain in random.choice(FRAGMENTS, (GRAPHS, 9))]
     tasks = {f"task{i}": pa.array(column, from_pandas=True) for i, column in enumerate(labels.T)}
     csv.write_csv(pa.table({"smiles": smiles, **tasks}), path)
-
-
-def measure(*arguments: object) -> None:
-    """Private memory is the anonymous pages. Those of mapped files are shared, and evictable."""
-    started, peaks = time.perf_counter(), {}
-    command = [sys.executable, "-m", "abreast", *map(str, arguments), "--quiet"]
-    with psutil.Popen(command, stdout=subprocess.DEVNULL) as job:
-        while job.poll() is None:
-            with suppress(psutil.Error, OSError):
-                for process in [job, *job.children(recursive=True)]:
-                    status = Path(f"/proc/{process.pid}/status").read_text()
-                    if found := re.search(r"RssAnon:\s*(\d+)", status):
-                        peaks[process.pid] = max(peaks.get(process.pid, 0), int(found[1]) * 1024)
-            time.sleep(0.02)
-    if job.returncode:
-        sys.exit(f"abreast {arguments[0]} failed")
-    sizes = ", ".join(f"{peak / 1e9:.2f}" for peak in sorted(peaks.values(), reverse=True))
-    print(f"{arguments[0]}: {time.perf_counter() - started:.0f} s; GB of each process: {sizes}")
 
 
 def main() -> None:

@@ -1,10 +1,12 @@
 """Seconds a default GraphSAGE step, on a synthetic graph of ogbn-products' size, beside DGL."""
 
 import argparse
+import tempfile
 from pathlib import Path
 
 import numpy as np
 import timing
+from memory import measure
 
 from abreast.tasks.nodes.synthetic import synthetic_graph
 
@@ -28,12 +30,21 @@ def main() -> None:
     )
     parser.add_argument("--steps", type=int, default=20)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--memory", action="store_true", help="measure that on 1 and 2 processes")
     given = parser.parse_args()
     if not given.folder.exists():
         given.folder.mkdir(parents=True)
         for name, array in synthetic_graph(**PRODUCTS).items():
             np.save(given.folder / f"{name}.npy", array)
     arguments = ["nodes", given.folder, "--weight-decay", 5e-4]
+    if given.memory:
+        with tempfile.TemporaryDirectory() as folder:
+            store = Path(folder, "store")
+            measure("prepare", "nodes", given.folder, "--out", store)
+            for count in (1, 2):
+                options = "--devices", f"cpu:{count}", "--max-steps", given.steps
+                measure("train", "nodes", store, "--out", Path(folder, str(count)), *options)
+        return
     contenders = {"Abreast": lambda: timing.abreast_step(arguments, given.steps)}
     if given.dgl:
         peer = given.dgl, "dgl_sage.py", [given.folder], given.steps

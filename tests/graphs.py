@@ -3,7 +3,9 @@
 import gzip
 
 import numpy as np
+import pyarrow as pa
 import torch
+from pyarrow import csv
 
 from abreast.progress import Progress
 from abreast.tasks.jobs import Setup
@@ -65,6 +67,15 @@ def save_ogb(root, arrays):
     }
     splits = {f"split/time/{s}": arrays[f"{s}_idx"] for s in ("train", "valid", "test")}
     return save_csvs(root, tables | splits)
+
+
+def save_tables(folder, columns, edges):
+    """Node `i` gets the id `ni`."""
+    folder.mkdir()
+    ids = [f"n{i}" for i in range(len(next(iter(columns.values()))))]
+    csv.write_csv(pa.table({"id": ids, **columns}), folder / "nodes.csv")
+    csv.write_csv(pa.table(list(np.array(ids)[edges]), ["src", "dst"]), folder / "edges.csv")
+    return folder
 
 
 def rewrite(path, change):

@@ -1,12 +1,19 @@
 import json
 import os
+import subprocess
+import sys
 
 import numpy as np
+import pyarrow as pa
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import array_shapes, arrays, scalar_dtypes
 
 import abreast
 from abreast import InputError
-from abreast.data.store import Store
+from abreast.data.store import Store, StoreWriter
+from abreast.progress import Lines
 from tests.graphs import awkward_graph, node_store, save_npy, save_npz, save_ogb
 
 
@@ -74,3 +81,59 @@ def test_a_newer_format_is_refused(folder):
     (folder / "manifest.json").write_text(json.dumps(manifest | {"format_version": 2}))
     with pytest.raises(InputError, match="format 2 by a newer Abreast"):
         Store.open(folder)
+
+
+@given(
+    arrays(
+        scalar_dtypes().filter(lambda d: d.kind in "biuf"), array_shapes(max_dims=2, min_side=0)
+    ),
+    st.lists(st.text()),
+    st.integers(0, 5),
+)
+def test_arrays_and_text_come_back_as_they_were_written(tmp_path_factory, array, texts, cut):
+    writer = StoreWriter(tmp_path_factory.mktemp("store"), memory=10**8)
+    writer.write("array", array.dtype, [array[:cut], array[cut:]])
+    column = writer.text("text")
+    column.append(texts[:cut])
+    column.append(pa.array(texts, pa.string())[cut:])
+    writer.finish("task", {"facts": texts}, {}, {})
+    store = Store.open(writer.folder)
+    for found in store.array("array"), np.load(writer.folder / "array.npy"):
+        assert (found.dtype, found.shape, found.tobytes()) == (
+            array.dtype,
+            array.shape,
+            array.tobytes(),
+        )
+    assert store.text("text", slice(0, len(texts))) == store.facts["facts"] == texts
+
+
+# It stops, holding its lock, once the features are written.
+STALLING = """
+import sys, abreast
+from abreast.tasks.nodes import converting
+write = converting.write_topology
+converting.write_topology = lambda *given: (print(flush=True), input(), write(*given))[-1]
+abreast.prepare("nodes", sys.argv[1], out=sys.argv[2], quiet=True)
+"""
+
+
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_a_second_job_waits_for_the_first_and_takes_over_if_that_is_killed(
+    data, tmp_path, is_killed, monkeypatch
+):
+    out, notes = tmp_path / "out" / "store", []
+    command = [sys.executable, "-c", STALLING, data, out]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as first:
+        first.stdout.readline()
+        assert [path.suffix for path in out.parent.iterdir()] == [".partial"]
+
+        def note(self, text):
+            notes.append(text.split()[0])
+            if notes == ["Waiting"]:
+                first.kill() if is_killed else first.communicate(b"\n")
+
+        monkeypatch.setattr(Lines, "note", note)
+        abreast.prepare("nodes", data, out=out)
+    assert notes[:2] == ["Waiting", "Preparing" if is_killed else str(out)]
+    assert list(out.parent.iterdir()) == [out]
+    assert Store.open(out).fingerprint == node_store(data).fingerprint

@@ -38,3 +38,10 @@ def test_bfloat16_reaches_float32s_accuracy(cora, tmp_path):
     first_losses = [lines(run.path / "steps.jsonl")[0]["loss"] for run in (single, half)]
     assert 0 < abs(first_losses[0] - first_losses[1]) < 0.02
     assert half.summary["test"] == pytest.approx(single.summary["test"], abs=0.02)
+
+
+@pytest.mark.parametrize(("name", "lowest"), [("cora_tables", 0.83), ("amazon_photo", 0.90)])
+def test_users_own_files_train_well_with_the_default_recipe(real_data, tmp_path, name, lowest):
+    """The first steps of the default run are enough."""
+    run = abreast.train("nodes", real_data(name), out=tmp_path / "run", max_steps=30)
+    assert run.summary["test"] >= lowest

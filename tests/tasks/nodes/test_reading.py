@@ -4,14 +4,20 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import sparse
+from torch_geometric.data import Data
 
+import abreast
 from abreast import InputError
 from abreast.data import arrays
+from abreast.data.store import Store
 from abreast.tasks.nodes import topology
 from abreast.tasks.nodes.converting import describe
 from tests.graphs import awkward_graph, node_store, rewrite, save_npz, save_ogb
+from tests.ranks import lines
 
 
 @given(
@@ -72,6 +78,74 @@ def test_blank_labels_windows_line_ends_and_plain_csv_give_the_same_store(tmp_pa
         path.with_suffix("").write_text(text, encoding="utf-8-sig", newline="\r\n")
         path.unlink()
     assert node_store(root).fingerprint == node_store(clean).fingerprint
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_ogbs_binary_layout_gives_the_same_store_in_either_order(tmp_path, order, monkeypatch):
+    graph = awkward_graph()
+    expected, root = node_store(save_npz(tmp_path, graph)), save_ogb(tmp_path / "ogb", graph)
+    for path in (root / "raw").iterdir():
+        path.unlink()
+    np.savez_compressed(
+        root / "raw/data.npz",
+        edge_index=graph["edge_index"].copy(order),
+        node_feat=graph["x"].copy(order),
+        node_year=np.ones((120, 1)),
+        num_nodes_list=[120],
+        num_edges_list=[487],
+    )
+    np.savez_compressed(root / "raw/node-label.npz", node_label=graph["y"][:, None])
+    monkeypatch.setattr(arrays, "VALUES_PER_CHUNK", 100)
+    assert node_store(root).fingerprint == expected.fingerprint
+
+
+def test_sparse_matrices_give_the_store_of_their_dense_arrays(tmp_path):
+    graph = awkward_graph()
+    x, y = graph["x"].clip(0), graph["y"]
+    edges = sparse.csr_array((np.ones(487), tuple(graph["edge_index"])), (120, 120))
+    parts = {
+        f"{name}_{part}": getattr(matrix, part)
+        for name, matrix in (("adj", edges), ("attr", sparse.csr_array(x)))
+        for part in ("data", "indices", "indptr", "shape")
+    }
+    dense = node_store(save_npz(tmp_path, {"x": x, "y": y, "edge_index": graph["edge_index"]}))
+    assert (
+        node_store(save_npz(tmp_path, parts | {"labels": y}, "b")).fingerprint == dense.fingerprint
+    )
+
+
+def test_a_dict_and_a_pyg_object_give_the_store_of_their_file(tmp_path):
+    graph = awkward_graph()
+    masks = {}
+    for ours, theirs in ("train", "train"), ("valid", "val"), ("test", "test"):
+        graph[f"{ours}_idx"].sort()
+        masks[f"{theirs}_mask"] = torch.from_numpy(np.isin(range(120), graph[f"{ours}_idx"]))
+    pyg = Data(
+        **{name: torch.from_numpy(graph[name]) for name in ("x", "y", "edge_index")}, **masks
+    )
+    expected = node_store(save_npz(tmp_path, graph)).fingerprint
+    for name, data in ("dict", graph), ("pyg", pyg):
+        assert (
+            Store.open(abreast.prepare("nodes", data, out=tmp_path / name)).fingerprint == expected
+        )
+
+
+@pytest.mark.parametrize("model", ["sage", "gcn", "gat"])
+def test_float16_features_train_as_their_rounded_values_do(tmp_path, model):
+    graph = awkward_graph()
+    rounded = graph | {"x": graph["x"].astype(np.float16).astype(np.float32)}
+    options = {"model": model, "max_steps": 3, "hidden": 8, "precision": "fp64"}
+    half = abreast.train("nodes", graph, out=tmp_path / "a", feature_type="float16", **options)
+    single = abreast.train("nodes", rounded, out=tmp_path / "b", **options)
+    losses = [[line["loss"] for line in lines(r.path / "steps.jsonl")] for r in (half, single)]
+    assert losses[0] == pytest.approx(losses[1], rel=1e-12)
+    assert half.summary == single.summary
+
+
+def test_features_beyond_float16_are_refused(tmp_path):
+    data = save_npz(tmp_path, awkward_graph() | changed("x", (8, 2), 7e4))
+    with pytest.raises(InputError, match="feature 2 of node 8 is 70000, beyond float16"):
+        node_store(data, feature_type="float16")
 
 
 def changed(name, place, value):
