@@ -1,6 +1,7 @@
 """One image's annotation, in Pascal VOC's XML or YOLO's txt, and files of class names."""
 
 import math
+import re
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,8 +11,12 @@ from defusedxml import DefusedXmlException, ElementTree
 
 from abreast.data.text import text_lines
 from abreast.errors import InputError
+from abreast.tasks.detector.limits import MOST_ANNOTATION_BYTES, MOST_NAMES_BYTES, excess
 
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
+LARGEST_FRACTION = 1.5  # a box may pass the image's edge
+# A line of Darknet's obj.data or cfg, or of Ultralytics' data.yaml.
+SETTING = re.compile(r"(classes|names|nc) ?[=:]")
 
 
 @dataclass(frozen=True)
@@ -34,7 +39,10 @@ class Annotation:
 def read_annotation(path: Path) -> Annotation:
     annotation = Annotation(is_in_pixels=path.suffix.lower() == ".xml")
     try:
-        (_read_xml if annotation.is_in_pixels else _read_txt)(path, annotation)
+        if problem := excess(path, MOST_ANNOTATION_BYTES, "an annotation"):
+            annotation.problems.append(problem)
+        else:
+            (_read_xml if annotation.is_in_pixels else _read_txt)(path, annotation)
     except DefusedXmlException:
         annotation.problems.append("declares XML entities, which are never expanded")
     except ParseError as error:
@@ -66,16 +74,28 @@ def _read_xml(path: Path, annotation: Annotation) -> None:
     width, height = _number(_text(root, "size/width")), _number(_text(root, "size/height"))
     annotation.size = (width, height) if width > 0 and height > 0 else None
     # Only an object's own children count: a <part> inside it has a name and a box too.
-    for number, element in enumerate(root.findall("object"), 1):
+    for number, element in enumerate(root.iter("object"), 1):
         place, name = f"object {number}", " ".join(_text(element, "name").split())
         corners = tuple(_number(_text(element, f"bndbox/{corner}")) for corner in CORNERS)
         if lacking := [c for c, value in zip(CORNERS, corners, strict=True) if math.isnan(value)]:
             annotation.problems.append(f"{place} has no number for {', '.join(lacking)}")
         elif not name:
             annotation.problems.append(f"{place} has no name")
+        elif len(element.findall("bndbox")) > 1:
+            annotation.problems.append(f"{place} has more than one <bndbox>")
         else:
             is_difficult = _text(element, "difficult").lower() in ("1", "1.0", "true", "yes")
             annotation.boxes.append(Box(place, name, corners, is_difficult))
+    if strays := {parent.tag for parent in root.iterfind(".//bndbox/..")} - {"object", "part"}:
+        annotation.problems.append(f"has a <bndbox> in <{min(strays)}>, not in an <object>")
+    if _are_fractions(annotation.boxes):
+        annotation.problems.append("has fractions of the image where Pascal VOC has pixels")
+
+
+def _are_fractions(boxes: list[Box]) -> bool:
+    """Boxes without width don't tell: some tools write zeros for a stray click."""
+    has_width = any(box.corners[0] != box.corners[2] for box in boxes)
+    return has_width and all(max(box.corners) <= LARGEST_FRACTION for box in boxes)
 
 
 def _text(element: Element, path: str) -> str:
@@ -97,7 +117,7 @@ def _read_txt(path: Path, annotation: Annotation) -> None:
             continue
         if len(values) != 5 or any(map(math.isnan, values)) or values[0] < 0 or values[0] % 1:
             annotation.problems.append(f"line {number} isn't: class x y width height")
-        elif max(values[1:]) > 1.5:
+        elif max(values[1:]) > LARGEST_FRACTION:
             annotation.problems.append(f"line {number} has pixels, not fractions of the image")
         else:
             label, x, y, width, height = values
@@ -107,7 +127,14 @@ def _read_txt(path: Path, annotation: Annotation) -> None:
 
 def read_names(path: Path) -> list[str]:
     """One name a line. As in darkflow, a line `----` ends them."""
+    if problem := excess(path, MOST_NAMES_BYTES, "a file of names"):
+        raise InputError(f"{path}: {problem}.\nGive one class a line.")
     lines = [" ".join(line.split()) for line in text_lines(path)]
+    if setting := next(filter(SETTING.match, lines), None):
+        raise InputError(
+            f'{path}: has settings such as "{setting[:40]}", not names.\n'
+            "Give a file with one class a line, such as the one that obj.data has after names=."
+        )
     names = [line for line in lines[: lines.index("----") if "----" in lines else None] if line]
     if not names:
         raise InputError(f"{path}: has no names.\nGive one class a line.")

@@ -8,7 +8,7 @@ from torch import Tensor
 from abreast import files
 from abreast.data.store import Facts
 from abreast.engine.folder import RunFolder
-from abreast.errors import InputError
+from abreast.errors import InputError, counted
 from abreast.tasks.detector.annotations import read_names
 from abreast.tasks.detector.darknet.cfg import Cfg
 from abreast.tasks.detector.darknet.network import Network
@@ -24,20 +24,22 @@ def imported(
     """The recipe, the facts and the weights of a run that holds this model."""
     cfg, names = Cfg.read(cfg_path), read_names(names_path)
     file = WeightsFile.open(weights_path, cfg)
-    if not file.is_whole or file.cfg.classes != cfg.classes:
-        has = (
-            f"{file.cfg.classes} classes"
-            if file.is_whole
-            else f"only layers 0 to {file.layers - 1}"
-        )
+    if not file.is_whole:
         raise InputError(
-            f"{weights_path}: has {has} of {cfg_path}.\n"
-            "Import a whole model with its own cfg, or train from these with --weights."
+            f"{weights_path}: has only layers 0 to {file.layers - 1} of {cfg_path}.\n"
+            "Import a whole model, or train from these with --weights."
+        )
+    if file.cfg.classes != cfg.classes:
+        raise InputError(
+            f"{weights_path}: was trained with classes={file.cfg.classes}, but {cfg_path} has "
+            f"classes={cfg.classes}.\nImport it with its own cfg and names, or train it for "
+            "other classes with --weights."
         )
     if len(names) != cfg.classes:
         raise InputError(
-            f"{names_path}: has {len(names)} names, but {cfg_path} has {cfg.classes} classes.\n"
-            "Give the names that the model was trained with."
+            f"{names_path}: has {counted(len(names), 'name')}, but the model has "
+            f"classes={cfg.classes}, in both {cfg_path} and {weights_path}.\n"
+            "Give --names the names that it was trained with, one a line and in their order."
         )
     network = Network(cfg)
     file.load_into(network)

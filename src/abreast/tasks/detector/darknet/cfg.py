@@ -3,12 +3,14 @@
 import math
 import re
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self, TypeVar
 
 from abreast.data.text import text_lines
 from abreast.errors import InputError
+from abreast.tasks.detector.limits import MOST_CFG_BYTES, excess
 
 Value = TypeVar("Value")
 
@@ -98,6 +100,13 @@ class Cfg:
 
     @classmethod
     def read(cls, path: Path) -> Self:
+        if _is_weights(path):
+            raise InputError(
+                f"{path}: is a weights file, but was given as the cfg.\n"
+                "Give the .cfg file in its place; the two may be swapped."
+            )
+        if problem := excess(path, MOST_CFG_BYTES, "a cfg"):
+            raise InputError(f"{path}: {problem}.\nGive a Darknet .cfg file.")
         return cls.parse("".join(text_lines(path)), str(path))
 
     @classmethod
@@ -161,6 +170,14 @@ class Cfg:
                 else:
                     lines[section.line - 1] += f"\n{key}={value}"
         return self.parse("\n".join(lines), self.net.source)
+
+
+def _is_weights(path: Path) -> bool:
+    """Weights start with a version of 0 in four bytes, which no text does."""
+    if path.is_file():
+        with suppress(OSError), path.open("rb") as file:  # reading it as text will say why not
+            return file.read(4) == bytes(4)
+    return False
 
 
 def head_classes(head: Section) -> int:

@@ -20,6 +20,7 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "logistic": torch.sigmoid,
     "tanh": torch.tanh,
 }
+MOST_WEIGHTS_OF_A_LAYER = 2**31 - 1  # Darknet counts them in an int
 
 
 class Shape(NamedTuple):
@@ -49,6 +50,9 @@ class Weighted(Layer):
 
     def _set_up(self, section: Section, kernel: tuple[int, ...], fan_in: int, outputs: int) -> None:
         self.activation = section.word("activation", "logistic", ACTIVATIONS)
+        if math.prod(kernel) > MOST_WEIGHTS_OF_A_LAYER:
+            problem = f"this layer would have more than {MOST_WEIGHTS_OF_A_LAYER:,} weights"
+            raise section.error(problem, "Check its numbers, and the image's size")
         self.weight = nn.Parameter(torch.empty(kernel).uniform_(-1, 1) * math.sqrt(2 / fan_in))
         self.norm = BatchNorm(outputs) if section.flag("batch_normalize") else None
         self.bias = None if self.norm else nn.Parameter(torch.zeros(outputs))

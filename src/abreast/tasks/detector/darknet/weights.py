@@ -36,6 +36,11 @@ class WeightsFile:
                 header, size = file.read(20).ljust(20, b"\0"), path.stat().st_size
         except OSError as error:
             raise InputError(f"{path}: {error.strerror}.\nGive a Darknet .weights file.") from None
+        if header.lstrip().startswith((b"[net", b"#")):
+            raise InputError(
+                f"{path}: is a cfg, but was given as the weights.\n"
+                "Give the .weights file in its place."
+            )
         major, minor, _, seen = struct.unpack("<3iQ", header)
         is_long = 10 * major + minor >= 2 and max(major, minor) < 1000
         header_bytes, seen = (20, seen) if is_long else (16, seen & 0xFFFFFFFF)
