@@ -1,3 +1,6 @@
+import os
+
+import cv2
 import numpy as np
 import pytest
 from PIL import Image
@@ -8,6 +11,7 @@ from tests.pictures import HEIGHT, WIDTH, image_store, picture, save_voc, voc_ob
 
 BOX = ("red", 11, 21, 40, 50)
 PIXELS = picture(0)[0]
+RAMP = np.arange(HEIGHT * WIDTH).reshape(HEIGHT, WIDTH).astype(np.uint8)
 
 
 def first_image(store):
@@ -195,3 +199,63 @@ def test_a_truncated_jpeg_and_a_bad_list_are_problems(tmp_path):
         InputError, match=r"(?s)line 2: \"ghost\".*line 3: .* train split already.*truncated"
     ):
         image_store(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("xml", "said"),
+    [
+        (voc_xml([("red", 0.1, 0.3, 0.4, 1)]), "has fractions of the image"),
+        (voc_xml([BOX]).replace("object>", "item>"), "has a <bndbox> in <item>"),
+        (voc_xml([(*BOX, voc_object(*BOX)[24:-9])]), "object 1 has more than one <bndbox>"),
+        (None, "has 16,000,001 bytes, but an annotation may have at most 16 MB"),
+    ],
+    ids=["fractions", "no object", "two boxes", "too large"],
+)
+def test_xml_that_would_be_misread_is_a_problem(tmp_path, xml, said):
+    write(save_voc(tmp_path) / "Annotations/train00.xml", xml or voc_xml([]).ljust(16_000_001))
+    with pytest.raises(InputError, match=f"train00.xml: {said}"):
+        image_store(tmp_path)
+    assert image_store(tmp_path, on_bad_rows="skip").facts["images"] == 12
+
+
+def test_objects_inside_another_element_are_read(tmp_path):
+    xml = voc_xml([], extra=f"<objects>{voc_object(*BOX)}</objects>")
+    write(save_voc(tmp_path) / "Annotations/train00.xml", xml)
+    assert first_image(image_store(tmp_path))[0].tolist() == [pytest.approx([10, 20, 40, 50])]
+
+
+@pytest.mark.parametrize(
+    ("suffix", "stored"),
+    [
+        ("tif", RAMP.astype(np.uint16) * 16),
+        ("tif", RAMP.astype(np.float32) / 255),
+        ("tif", RAMP.astype(np.float32)),
+        ("tif", RAMP.astype(np.float32) * 9 - 1000),
+        ("tif", PIXELS.astype(np.uint16) * 16),
+        ("png", PIXELS.astype(np.uint16) * 4),
+    ],
+    ids=["12 bits", "floats to 1", "floats to 255", "signed", "12-bit RGB", "10-bit RGB"],
+)
+def test_deep_images_keep_their_brightness(tmp_path, suffix, stored):
+    (save_voc(tmp_path) / "JPEGImages/train00.png").unlink()
+    is_grey = stored.ndim == 2
+    cv2.imwrite(tmp_path / f"JPEGImages/train00.{suffix}", stored if is_grey else stored[..., ::-1])
+    store = image_store(tmp_path)
+    assert np.array_equal(first_image(store)[1], np.dstack([RAMP] * 3) if is_grey else PIXELS)
+    assert "more than 8 bits" in store.facts["notes"][0]
+
+
+def test_an_image_whose_name_is_not_utf8_is_a_problem(tmp_path):
+    name = os.fsdecode(b"caf\xe9")
+    write(save_voc(tmp_path) / f"JPEGImages/{name}.png", PIXELS)
+    write(tmp_path / f"Annotations/{name}.xml", voc_xml([BOX]))
+    (tmp_path / "ImageSets/Main/train.txt").unlink()
+    with pytest.raises(InputError, match=r"caf\\xe9.png: its name isn't UTF-8"):
+        image_store(tmp_path)
+    assert image_store(tmp_path, on_bad_rows="skip").facts["images"] == 13
+
+
+@pytest.mark.parametrize("text", ["classes = 2\nnames = obj.names", "nc: 2\nnames: [a, b]"])
+def test_a_file_of_settings_is_not_taken_for_names(tmp_path, text):
+    with pytest.raises(InputError, match="has settings such as"):
+        image_store(save_voc(tmp_path), names=str(write(tmp_path / "obj.data", text)))

@@ -1,10 +1,12 @@
 import json
+import os
 import shutil
 from itertools import groupby
 
 import cv2
 import numpy as np
 import pytest
+from PIL import Image
 
 import abreast
 from abreast import InputError
@@ -72,7 +74,39 @@ def test_a_folder_is_shared_among_processes_and_drawn(run, tmp_path):
     drawn = cv2.imread(tmp_path / "drawn/deep/0.png")[..., ::-1]
     assert 0.02 < (drawn != picture(0)[0]).any(2).mean() < 0.4
     with pytest.raises(InputError, match="already exists"):
-        run.predict(tmp_path / "in/deep/0.png", out=tmp_path / "p.json", draw=tmp_path / "in")
+        run.predict(tmp_path / "in/deep/0.png", out=tmp_path / "p.json", draw=tmp_path / "drawn")
+
+
+def test_a_folders_files_are_read_or_named(run, tmp_path, capsys):
+    folder = write(tmp_path / "in/c.heic", "").parent
+    write(folder / "d.mp4", "")
+    with pytest.raises(InputError, match=r"no image that can be read, but has c\.heic"):
+        run.predict(folder, out=tmp_path / "p.json")
+    first, second = (Image.fromarray(picture(seed)[0]) for seed in (0, 1))
+    first.save(folder / "a.jfif", quality=100)
+    first.save(folder / "b.gif", save_all=True, append_images=[second])
+    out = run.predict(folder, out=tmp_path / "p.json", threshold=0.5, draw=tmp_path / "drawn")
+    assert_finds_the_objects(json.loads(out.read_text()), [0, 0])
+    said = capsys.readouterr().err
+    assert all(end in said for end in ("is read: b.gif", "JPEG: c.heic", "at a time: d.mp4"))
+
+
+def test_drawings_go_to_a_name_that_suits_them(run, tmp_path):
+    image, _ = (write(tmp_path / f"in/{seed}.png", picture(seed)[0]) for seed in range(2))
+    out, drawn = tmp_path / "p.json", tmp_path / "s.jpg"
+    for source in (image, image.parent):
+        with pytest.raises(InputError, match="holds the input"):
+            run.predict(source, out=out, draw=source)
+    with pytest.raises(InputError, match="a folder for 2 images"):
+        run.predict(image.parent, out=out, draw=drawn)
+    run.predict(image, out=out, draw=drawn)
+    assert cv2.imread(drawn).shape == (64, 96, 3)
+
+
+def test_a_video_whose_path_is_not_utf8_is_refused(run, tmp_path):
+    for name in (b"caf\xe9.avi", b"caf\xe9/in.avi"):
+        with pytest.raises(InputError, match=r"caf\\xe9.*isn't UTF-8"):
+            run.predict(write(tmp_path / os.fsdecode(name), "RIFF"), out=tmp_path / "p.json")
 
 
 def test_a_video_is_shared_among_processes_and_drawn(run, tmp_path):
@@ -137,6 +171,16 @@ def test_the_command_says_which_recipe_it_uses(data, tmp_path, capsys, net, opti
         "detector", data, cfg=cfg, out=tmp_path / "run", max_steps=1, eval="none", **options
     )
     assert said in capsys.readouterr().err
+
+
+def test_what_comes_from_the_cfg_is_named_as_its_own(data, tmp_path, capsys):
+    text = tiny_cfg(net=TRAINING).replace("classes=2", "classes=1").replace("=14", "=12")
+    cfg = write(tmp_path / "t.cfg", text)
+    abreast.train("detector", data, cfg=cfg, out=tmp_path / "run", max_steps=1, eval="none")
+    said = capsys.readouterr().err
+    assert "the cfg's burn_in=4" in said
+    assert "the data's classes=2, not the cfg's 1" in said
+    assert "resized" not in said
 
 
 def test_without_a_cfg_anchors_are_fitted_and_data_can_be_two_folders(data, tmp_path):

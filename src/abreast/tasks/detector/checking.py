@@ -13,7 +13,7 @@ from abreast.errors import InputError, counted
 from abreast.processes import ahead_in_order
 from abreast.progress import Progress
 from abreast.tasks.detector.annotations import Annotation, Box
-from abreast.tasks.detector.images import BadImageError, Inspected, inspect
+from abreast.tasks.detector.images import BadImageError, Inspected, inspect, is_utf8, printable
 
 MOST_EXAMPLES_OF_A_WARNING = 3
 
@@ -54,11 +54,13 @@ class Checked:
 
 
 def check_images(
-    paths: Sequence[Path], findings: Findings, progress: Progress
+    paths: Sequence[Path], root: Path, findings: Findings, progress: Progress
 ) -> list[Checked | None]:
     """Decode every image, on all cores. A bad one gives None."""
 
     def check(path: Path) -> Checked | str:
+        if not is_utf8(path.relative_to(root)):
+            return f"{printable(path)}: its name isn't UTF-8, so it must be renamed"
         try:
             return Checked(inspect(path), hashlib.sha256(path.read_bytes()).digest()[:8])
         except BadImageError as error:
@@ -66,12 +68,21 @@ def check_images(
 
     results: list[Checked | None] = []
     with ThreadPoolExecutor(joblib.cpu_count()) as pool:
-        for _, result in ahead_in_order(pool, check, paths, 4 * joblib.cpu_count()):
+        for path, result in ahead_in_order(pool, check, paths, 4 * joblib.cpu_count()):
             if isinstance(result, str):
                 findings.problems.append(result)
+            else:
+                _warn_of_losses(result.found, path.name, findings)
             results.append(None if isinstance(result, str) else result)
             progress.advance("Checking images", len(results), len(paths))
     return results
+
+
+def _warn_of_losses(image: Inspected, name: str, findings: Findings) -> None:
+    if image.is_deep:
+        findings.warn("images of more than 8 bits are scaled to 8, each by its own range", name)
+    if image.is_animated:
+        findings.warn("only the first frame or page is read", name)
 
 
 def annotated_frame(

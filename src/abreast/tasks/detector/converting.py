@@ -54,7 +54,9 @@ def convert(data: Path, reading: DetectorReading, store: StoreWriter, progress: 
     )
     examples = []
     for (key, path, annotation), image in zip(
-        pairs, check_images([p[1] for p in pairs], findings, progress), strict=True
+        pairs,
+        check_images([p[1] for p in pairs], layout.image_root, findings, progress),
+        strict=True,
     ):
         source = layout.annotations.get(key, path)
         example = image and _example(

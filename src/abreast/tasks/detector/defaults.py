@@ -63,6 +63,10 @@ def defaults(given: Mapping[str, Any], facts: Facts, progress: Progress) -> dict
         f"  {recipe.optimizer} at {recipe.lr:g}, {recipe.schedule} schedule, batches of "
         f"{recipe.batch_size}, images of {width}x{height}"
     )
+    if chosen["recipe"] == "cfg" and recipe.warmup_steps and "warmup_steps" not in given:
+        progress.note(
+            f"  warming up for the cfg's burn_in={recipe.warmup_steps}; --warmup-steps overrides it"
+        )
     return chosen | {"network": cfg.text}
 
 
@@ -126,7 +130,7 @@ def settle(recipe: DetectorRecipe, facts: Facts, progress: Progress) -> Detector
             "Leave out --image-size and --multi-scale."
         )
     recipe.own_schedule()  # refuses a policy that it doesn't know
-    trained_for = cfg.classes
+    trained_for, loads_a_head = cfg.classes, False
     if recipe.weights:
         file = WeightsFile.open(Path(recipe.weights), cfg)
         trained_for, recipe = (
@@ -139,11 +143,13 @@ def settle(recipe: DetectorRecipe, facts: Facts, progress: Progress) -> Detector
             else f"layers 0 to {file.layers - 1}; the rest start afresh"
         )
         progress.note(f"Weights: {part}")
-    if trained_for != classes or cfg.classes != classes:
-        before = trained_for if trained_for != classes else cfg.classes
+        loads_a_head = file.layers >= cfg.heads[0]
+    if loads_a_head and trained_for != classes:
         progress.note(
-            f"Heads resized from {before} to {classes} classes; every other layer is kept"
+            f"Heads resized from {trained_for} to {classes} classes; every other layer is kept"
         )
+    elif cfg.classes != classes:
+        progress.note(f"The heads have the data's classes={classes}, not the cfg's {cfg.classes}")
     ignored = [key for key in CFG_KEYS_NOT_APPLIED if recipe.recipe == "cfg" and cfg.net.flag(key)]
     if ignored := ignored + unused_keys(cfg):
         progress.note(f"Keys of the cfg that aren't applied: {', '.join(ignored)}")

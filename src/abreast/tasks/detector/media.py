@@ -10,7 +10,7 @@ import torch
 
 from abreast.data.reading import Skipping
 from abreast.data.store import Facts, Store, StoreWriter
-from abreast.errors import InputError
+from abreast.errors import InputError, more_like_it
 from abreast.progress import Progress
 from abreast.tasks.detector.checking import Findings, check_images
 from abreast.tasks.detector.images import (
@@ -18,10 +18,13 @@ from abreast.tasks.detector.images import (
     BadImageError,
     Pixels,
     files_in,
+    is_utf8,
+    printable,
     read_image,
 )
 
 VIDEO_SUFFIXES = (".mp4", ".avi", ".mov", ".mkv", ".webm", ".m4v", ".mpg", ".mpeg", ".wmv")
+UNREAD_SUFFIXES = (".heic", ".heif", ".avif", ".jxl", ".jp2", ".ppm", ".pgm", ".dng", ".dcm")
 
 
 def input_files(data: Path, reading: Skipping) -> list[Path]:
@@ -29,6 +32,13 @@ def input_files(data: Path, reading: Skipping) -> list[Path]:
         return [data]
     if data.is_dir() and (images := files_in(data, IMAGE_SUFFIXES)):
         return images
+    if data.is_dir() and (others := files_in(data, VIDEO_SUFFIXES + UNREAD_SUFFIXES)):
+        raise InputError(
+            f"{data}: has no image that can be read, but has {others[0].relative_to(data)}"
+            f"{more_like_it(len(others))}.\nGive one video at a time, or convert images to JPEG."
+        )
+    if data.is_file() and data.suffix.lower() in UNREAD_SUFFIXES:
+        raise InputError(f"{data}: images of this format can't be read.\nConvert it to JPEG.")
     raise InputError(f"{data}: is no image, folder of images or video.\nGive one of those.")
 
 
@@ -36,24 +46,37 @@ def convert_inputs(data: Path, reading: Skipping, store: StoreWriter, progress: 
     """List what there is to predict on."""
     root = (data if data.is_dir() else data.parent).resolve()
     if data.is_file() and data.suffix.lower() in VIDEO_SUFFIXES:
-        return {"root": str(root), "video": data.name, "images": _count_frames(data, progress)}
+        check_video_path(root / data.name)
+        frames = _count_frames(root / data.name, progress)
+        return {"root": str(root), "video": data.name, "images": frames}
     paths, findings = input_files(data, reading), Findings()
-    good = [
-        path
-        for path, image in zip(paths, check_images(paths, findings, progress), strict=True)
-        if image
-    ]
+    folder = data if data.is_dir() else data.parent
+    checked = check_images(paths, folder, findings, progress)
+    good = [path for path, image in zip(paths, checked, strict=True) if image]
+    for other in files_in(data, VIDEO_SUFFIXES + UNREAD_SUFFIXES):
+        what = (
+            "videos in a folder aren't read; give one at a time"
+            if other.suffix.lower() in VIDEO_SUFFIXES
+            else f"{other.suffix.lower()} images aren't read; convert them to JPEG"
+        )
+        findings.warn(what, printable(other.relative_to(data)))
     for note in findings.conclude(data, reading.on_bad_rows):
         progress.note(note)
-    store.text("paths").append(
-        str(path.relative_to(data)) if data.is_dir() else path.name for path in good
-    )
+    store.text("paths").append(str(path.relative_to(folder)) for path in good)
     return {"root": str(root), "images": len(good)}
+
+
+def check_video_path(path: Path) -> None:
+    if not is_utf8(path):
+        raise InputError(
+            f"{printable(path)}: this path isn't UTF-8, which OpenCV needs for a video.\n"
+            "Rename the file or its folder."
+        )
 
 
 def _count_frames(path: Path, progress: Progress) -> int:
     """A video's own count is only an estimate."""
-    capture, frames = cv2.VideoCapture(str(path.absolute())), 0
+    capture, frames = cv2.VideoCapture(str(path)), 0
     while capture.grab():
         frames += 1
         progress.advance("Counting frames", frames, 0)

@@ -28,7 +28,7 @@ class Detecting(Skipping):
     """The options of `predict`."""
 
     threshold: float = option(0.25, "The lowest confidence to report.", above=0, below=1)
-    draw: FilePath | None = option(None, "A new folder, or .mp4 or .avi, for the boxes drawn.")
+    draw: FilePath | None = option(None, "A new folder, image, .mp4 or .avi to draw boxes in.")
 
 
 @dataclass(frozen=True)

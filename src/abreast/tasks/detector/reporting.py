@@ -14,8 +14,8 @@ from PIL import Image, ImageDraw, ImageFont
 from abreast import files
 from abreast.data.store import Store
 from abreast.errors import InputError
-from abreast.tasks.detector.images import Pixels
-from abreast.tasks.detector.media import Video, open_media
+from abreast.tasks.detector.images import IMAGE_SUFFIXES, Pixels
+from abreast.tasks.detector.media import VIDEO_SUFFIXES, Video, check_video_path, open_media
 from abreast.tasks.detector.recipe import Detecting
 from abreast.tasks.detector.scoring import Detections
 
@@ -25,14 +25,27 @@ CODECS = {".mp4": "mp4v", ".avi": "MJPG"}
 def check_drawing(store: Store, options: Detecting) -> None:
     if options.draw is None:
         return
-    path = Path(options.draw)
-    if not files.is_vacant(path):
-        raise InputError(f"{path}: already exists.\nChoose another --draw, or delete it.")
-    if ("video" in store.facts) != (path.suffix.lower() in CODECS):
-        wanted = (
-            "an .mp4 or .avi file for a video" if "video" in store.facts else "a folder for images"
+    path, root = Path(options.draw), Path(store.facts["root"])
+    inputs = [root / open_media(store).name(0)] if store.facts["images"] else []
+    if any(each.resolve().is_relative_to(path.resolve()) for each in [root, *inputs]):
+        raise InputError(
+            f"{path}: holds the input, which is never drawn over.\nGive --draw a new name."
         )
+    if path.exists() and (_names_a_file(path) or not files.is_vacant(path)):
+        raise InputError(f"{path}: already exists.\nGive --draw a new name.")
+    if "video" in store.facts:
+        check_video_path(path)
+        fits, wanted = path.suffix.lower() in CODECS, "an .mp4 or .avi file for a video"
+    elif store.facts["images"] == 1:
+        fits, wanted = path.suffix.lower() not in VIDEO_SUFFIXES, "an image's name, or a folder"
+    else:
+        fits, wanted = not _names_a_file(path), f"a folder for {store.facts['images']:,} images"
+    if not fits:
         raise InputError(f"{path}: can't hold these drawings.\nGive --draw {wanted}.")
+
+
+def _names_a_file(path: Path) -> bool:
+    return path.suffix.lower() in IMAGE_SUFFIXES + VIDEO_SUFFIXES
 
 
 def write_detections(
@@ -71,8 +84,9 @@ def _drawing(path: Path, media: object) -> Iterator[Callable[[str, Image.Image],
     writers: list[Any] = []
 
     def save(name: str, picture: Image.Image) -> None:
-        files.make_folder((path / name).parent)
-        picture.save(path / name, quality=90)
+        target = path if _names_a_file(path) else path / name
+        files.make_folder(target.parent)
+        picture.save(target, quality=90)
 
     def append(name: str, picture: Image.Image) -> None:
         if not writers:
