@@ -23,6 +23,7 @@ class Findings:
 
     def __init__(self) -> None:
         self.problems: list[str] = []
+        self.asides: list[str] = []  # said once, after the problems that they explain
         self._warnings: dict[str, list[str]] = defaultdict(list)
 
     def warn(self, what: str, where: str) -> None:
@@ -31,7 +32,7 @@ class Findings:
     def conclude(self, data: Path, on_bad_rows: str) -> list[str]:
         """Refuse the data if it has problems that aren't to be skipped; else return the notes."""
         listing, total = (
-            [f"  {problem}" for problem in self.problems],
+            [f"  {line}" for line in [*self.problems, *self.asides]],
             counted(len(self.problems), "problem"),
         )
         if listing and on_bad_rows == "error":

@@ -7,13 +7,12 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 from numpy.typing import NDArray
 
-from abreast import keys
 from abreast.data.splits import ALL, SPLITS, count_splits, describe_splits, needed_splits
 from abreast.data.store import Facts, StoreWriter
 from abreast.data.tables import listed
 from abreast.errors import InputError
 from abreast.progress import Progress
-from abreast.tasks.detector.annotations import Annotation, read_annotation, read_names
+from abreast.tasks.detector.annotations import Annotation, read_annotation
 from abreast.tasks.detector.checking import (
     Checked,
     Findings,
@@ -21,13 +20,16 @@ from abreast.tasks.detector.checking import (
     as_fractions,
     check_images,
 )
+from abreast.tasks.detector.classes import Classes
 from abreast.tasks.detector.images import IMAGE_SUFFIXES
-from abreast.tasks.detector.layout import Layout, find_layout, split_of_folder
+from abreast.tasks.detector.layout import Layout, find_layout, key_of
 from abreast.tasks.detector.recipe import DetectorReading
 from abreast.tasks.detector.small_network import fitted_anchors
+from abreast.tasks.detector.splitting import completed_splits, stated_splits
 
-MOST_UNNAMED_CLASSES = 1000
 SMALLEST_ANCHOR = 1e-3
+
+Pair = tuple[str, Path, Annotation]  # a key, its image and its annotation
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,10 @@ class Example:
     is_upright: bool  # the boxes refer to the image as EXIF turns it
     boxes: list[list[float]]  # corners as fractions, class, difficult
 
+    @property
+    def is_scorable(self) -> bool:
+        return not all(box[5] for box in self.boxes)
+
 
 def source_files(data: Path, reading: DetectorReading) -> list[Path]:
     return find_layout(data, reading).files
@@ -45,64 +51,41 @@ def source_files(data: Path, reading: DetectorReading) -> list[Path]:
 
 def convert(data: Path, reading: DetectorReading, store: StoreWriter, progress: Progress) -> Facts:
     layout, findings = find_layout(data, reading), Findings()
-    splits = {} if reading.scored_split == ALL else _stated_splits(layout, findings)
-    pairs = _pairs(layout, splits, findings)
-    names = (
-        list(reading.classes)
-        if reading.classes
-        else _class_names(layout, [p[2] for p in pairs], data)
-    )
+    is_whole = reading.scored_split == ALL
+    splits = {} if is_whole else stated_splits(layout, reading.on_bad_rows, findings)
+    pairs = _unshared(_pairs(layout, splits, findings), layout, findings)
+    classes = Classes(layout, [p[2] for p in pairs], reading.classes)
+    images = check_images([p[1] for p in pairs], layout.image_root, findings, progress)
     examples = []
-    for (key, path, annotation), image in zip(
-        pairs,
-        check_images([p[1] for p in pairs], layout.image_root, findings, progress),
-        strict=True,
-    ):
+    for (key, path, annotation), image in zip(pairs, images, strict=True):
         source = layout.annotations.get(key, path)
         example = image and _example(
-            path, splits.get(key), image, annotation, names, source.name, findings
+            path, splits.get(key), image, annotation, classes, source, findings
         )
         findings.problems += [f"{source}: {problem}" for problem in annotation.problems]
         if example and not annotation.problems:
             examples.append(example)
-    notes = findings.conclude(data, reading.on_bad_rows)
-    if reading.scored_split == ALL:
+    classes.report(findings)
+    notes = [*layout.notes, *classes.notes, *findings.conclude(data, reading.on_bad_rows)]
+    if is_whole:
         ids = {split: np.arange(len(examples) if split == "test" else 0) for split in SPLITS}
     else:
-        ids = _completed_splits([example.split for example in examples], notes)
+        names = [key_of(example.path.relative_to(layout.image_root)) for example in examples]
+        stated, has_boxes = [e.split for e in examples], [e.is_scorable for e in examples]
+        ids = completed_splits(stated, names, has_boxes, notes)
     for split in needed_splits(reading.scored_split):
-        if all(box[5] for image in ids[split] for box in examples[image].boxes):
+        if not any(examples[image].is_scorable for image in ids[split]):
             raise InputError(
                 f"{data}: the {split} split ({len(ids[split]):,} images) has no box to score.\n"
                 "Add annotated images, or list each split's in train.txt, val.txt and test.txt."
             )
-    return _write(examples, ids, layout, store) | {"classes": names, "notes": notes}
+    return _write(examples, ids, layout, store) | {"classes": classes.names, "notes": notes}
 
 
-def _stated_splits(layout: Layout, findings: Findings) -> dict[str, str]:
-    """By key, from lists or else from folders' names. `trainval` is for what no other list has."""
-    if not layout.lists:
-        every = layout.images.keys() | layout.annotations.keys()
-        return {key: split for key in every if (split := split_of_folder(key))}
-    splits: dict[str, str] = {}
-    for split in [
-        name for name in layout.lists if name != "trainval" or "train" not in layout.lists
-    ]:
-        for place, key in layout.listed(split):
-            if key is None:
-                findings.problems.append(f"{place} isn't the name of one image")
-            elif split == "trainval" and splits.get(key) != "test":
-                splits.setdefault(key, "train")
-            elif splits.setdefault(key, split) != split:
-                findings.problems.append(f"{place} is in the {splits[key]} split already")
-    return splits
-
-
-def _pairs(
-    layout: Layout, splits: dict[str, str], findings: Findings
-) -> list[tuple[str, Path, Annotation]]:
+def _pairs(layout: Layout, splits: dict[str, str], findings: Findings) -> list[Pair]:
     """Each key that is in use, with its image and its annotation."""
     by_name: dict[str, list[Path]] = defaultdict(list)
+    owners = {PurePosixPath(key).name: layout.annotations.get(key) for key in layout.images}
     pairs, used = [], set()
     for key, paths in layout.images.items():
         if key not in layout.annotations:
@@ -125,18 +108,13 @@ def _pairs(
         if len(paths) == 1:
             pairs.append((key, paths[0], annotation))
         else:
-            problem = (
-                "its image is missing"
-                if not paths
-                else f"could belong to {listed([p.name for p in paths])}"
-            )
+            problem = _without_one_image(paths, owners.get(stem))
             findings.problems += [f"{source}: {each}" for each in [problem, *annotation.problems]]
-    is_txt = next(iter(layout.annotations.values())).suffix.lower() == ".txt"
     for key, paths in layout.images.items():
         for path in (path for path in paths if path not in used):
             if has_training_list and key not in splits:
                 findings.warn("images in no split aren't used", path.stem)
-            elif is_txt:
+            elif layout.is_txt:
                 findings.warn("images without a txt file count as having no objects", path.name)
                 pairs.append((key, path, Annotation(is_in_pixels=False)))
             elif layout.lists and key in splits:
@@ -146,12 +124,22 @@ def _pairs(
     return pairs
 
 
-def _class_names(layout: Layout, annotations: list[Annotation], data: Path) -> list[str]:
-    if layout.names:
-        return read_names(layout.names)
-    labels = {box.label for annotation in annotations for box in annotation.boxes}
-    numbers = [label for label in labels if isinstance(label, int) and label < MOST_UNNAMED_CLASSES]
-    return [str(n) for n in range(max(numbers) + 1)] if numbers else sorted(map(str, labels))
+def _without_one_image(paths: list[Path], owner: Path | None) -> str:
+    if paths:
+        return f"could belong to {listed([path.name for path in paths])}"
+    return f"its <filename> is the image of {owner.name}" if owner else "its image is missing"
+
+
+def _unshared(pairs: list[Pair], layout: Layout, findings: Findings) -> list[Pair]:
+    """Without the images that several annotations claim, since none is surely the right one."""
+    claims = defaultdict(list)
+    for key, path, _ in pairs:
+        claims[path].append(key)
+    for path, own in claims.items():
+        if len(own) > 1:
+            sources = listed([key + layout.annotations[key].suffix for key in own])
+            findings.problems.append(f"{path}: has more than one annotation: {sources}")
+    return [pair for pair in pairs if len(claims[pair[1]]) == 1]
 
 
 def _example(
@@ -159,32 +147,18 @@ def _example(
     split: str | None,
     image: Checked,
     annotation: Annotation,
-    names: list[str],
-    name: str,
+    classes: Classes,
+    source: Path,
     findings: Findings,
-) -> Example:
-    frame, is_upright = annotated_frame(annotation, image.found, name, findings)
-    boxes = []
-    for box in annotation.boxes:
-        corners = as_fractions(box, annotation, frame, name, findings)
-        label = names.index(box.label) if box.label in names else box.label
-        if not isinstance(label, int) or label >= len(names):
-            annotation.problems.append(f'{box.place} has the unknown class "{box.label}"')
-        elif corners:
+) -> Example | None:
+    """None if a box has an unknown class."""
+    frame, is_upright = annotated_frame(annotation, image.found, source.name, findings)
+    labels, boxes = [classes.place_of(box, source) for box in annotation.boxes], []
+    for box, label in zip(annotation.boxes, labels, strict=True):
+        corners = as_fractions(box, annotation, frame, source.name, findings)
+        if corners and label is not None:
             boxes.append([*corners, label, box.is_difficult])
-    return Example(path, split, image, is_upright, boxes)
-
-
-def _completed_splits(stated: list[str | None], notes: list[str]) -> dict[str, NDArray[np.int64]]:
-    """A split that the data lacks is a tenth of the training images, drawn with a fixed seed."""
-    ids = {split: np.flatnonzero([(own or "train") == split for own in stated]) for split in SPLITS}
-    lacking = [split for split in ("valid", "test") if not len(ids[split])]
-    pool = ids["train"][keys.permutation(keys.derive(0, "split"), len(ids["train"]))]
-    share = max(1, len(pool) // 10)
-    for split in lacking:
-        ids[split], pool = np.sort(pool[:share]), pool[share:]
-        notes.append(f"The data has no {split} split, so a tenth of the training images became one")
-    return ids | {"train": np.sort(pool)}
+    return None if None in labels else Example(path, split, image, is_upright, boxes)
 
 
 def _write(
