@@ -9,7 +9,9 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 
 from abreast import InputError
+from abreast.data.bad_rows import BadRows
 from abreast.data.cells import as_numbers, read_columns
+from abreast.data.feature_columns import feature_rows, numeric_columns
 from abreast.data.opening import open_table
 
 CLEAN = "name,smiles,y\nCafé,CCO,1\n#2,C#N,\n"
@@ -117,7 +119,7 @@ def numbers(tmp_path, cells):
         (["1.5", "", "NA", "-2e1", "\N{MINUS SIGN}3"], [1.5, math.nan, math.nan, -20, -3]),
         (["1,5", "1,234", "1.234,5"], [1.5, 1.234, 1234.5]),
         (["1.5", "1,234", "1 234.5"], [1.5, 1234, 1234.5]),
-        (["1.234", "2"], [1.234, 2]),
+        (["1.234", "0.234"], [1.234, 0.234]),
         (["1", "2", ">10", "inf"], [1, 2, math.inf, math.inf]),
     ],
 )
@@ -125,6 +127,17 @@ def test_numbers_are_read_as_their_column_spells_them(tmp_path, cells, expected)
     assert numbers(tmp_path, cells) == pytest.approx(expected, nan_ok=True)
 
 
-def test_a_number_that_can_be_read_in_two_ways_is_refused(tmp_path):
-    with pytest.raises(InputError, match=r'"1,234" in column "y" could be 1234 or 1\.234'):
-        numbers(tmp_path, ["1,234", "7"])
+@pytest.mark.parametrize(
+    ("cell", "readings"), [("1,234", "1234 or 1.234"), ("1.234", "1.234 or 1234")]
+)
+def test_a_number_that_can_be_read_in_two_ways_is_refused(tmp_path, cell, readings):
+    with pytest.raises(InputError, match=f'"{cell}" in column "y" could be {readings}'):
+        numbers(tmp_path, [cell, "7"])
+
+
+@pytest.mark.parametrize("rows", ["1.234\t0,5\n7\t1", "1,234\t0.5\n7\t1"])
+def test_other_columns_settle_what_a_separator_means(tmp_path, rows):
+    (tmp_path / "t.tsv").write_text("a\tb\n" + rows)
+    table = open_table(tmp_path / "t.tsv", "a")
+    [values] = feature_rows(table, numeric_columns(table, [0, 1]), BadRows(table))
+    assert values.tolist() == [[1234, 0.5], [7, 1]]

@@ -112,7 +112,10 @@ def _announce(plan: Plan, max_steps: int | None, devices: Devices, progress: Pro
         length = f"the first {counted(last, 'step')} of {length}"
     progress.note(f"Training for {length} on {devices}")
     if plan.recipe.warmup_steps > plan.total_steps:
-        progress.note("--warmup-steps is longer than the run, so the rate never reaches --lr")
+        progress.note(
+            f"The warm-up is longer than the run, so the rate never reaches {plan.recipe.lr:g}; "
+            "--warmup-steps shortens it"
+        )
 
 
 def _recorded(store: Store, data: Path) -> dict[str, Any]:

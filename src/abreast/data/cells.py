@@ -54,7 +54,7 @@ def as_numbers(column: Column, table: Table) -> NDArray[np.float64]:
     """The value of each of the column's `texts`, as `numbers_in` gives it. True is a word here."""
     cells, spelling = pa.array(column.texts, pa.string()), Spelling()
     spelling.count(cells)
-    if spelling.has_commas:
+    if spelling.has_commas or table.suggests_decimal_comma:
         spelling.count_with_comma(cells)
     values = numbers_in(cells, spelling.decimal_mark(column.name, table))
     return np.where([text.casefold() in TRUTHS for text in column.texts], np.inf, values)
@@ -64,16 +64,19 @@ class Spelling:
     """Finds a column's decimal mark: the one under which more of its cells are numbers."""
 
     def __init__(self) -> None:
-        self.has_commas = False  # if so, all cells must be counted again with a comma
+        self.has_commas = False  # in what may be numbers
         self._numbers, self._filled, self._doubt = {".": 0, ",": 0}, 0, ("", 0.0, 0.0)
 
     def count(self, cells: pa.Array) -> None:
         values = numbers_in(cells, ".")
         self._numbers["."] += int(np.isfinite(values).sum())
         self._filled += int((~np.isnan(values)).sum())
-        self.has_commas = self.has_commas or (not _is_typed(cells) and _have(as_text(cells), ","))
+        if not (self.has_commas or _is_typed(cells)):
+            found = compute.match_substring_regex(as_text(cells), r"^[^a-zA-Z]*,[\d\s]")
+            self.has_commas = bool(compute.any(found).as_py())
 
     def count_with_comma(self, cells: pa.Array) -> None:
+        """After `count` has seen them all, and only if a decimal comma is conceivable."""
         with_comma = numbers_in(cells, ",")
         self._numbers[","] += int(np.isfinite(with_comma).sum())
         if self._doubt[0] or self._numbers[","] > self._numbers["."]:
@@ -87,14 +90,23 @@ class Spelling:
     def is_numeric(self) -> bool:
         return 2 * max(self._numbers.values()) > self._filled
 
-    def decimal_mark(self, name: str, table: Table) -> str:
+    @property
+    def evident_mark(self) -> str | None:
+        if self._numbers["."] == self._numbers[","] or not self.is_numeric:
+            return None
+        return max(self._numbers, key=self._numbers.__getitem__)
+
+    def decimal_mark(self, name: str, table: Table, usual: str | None = None) -> str:
+        """`usual` is the mark of the table's other columns, if they agree."""
+        if mark := self.evident_mark or usual:
+            return mark
         text, with_point, with_comma = self._doubt
-        if text and self.is_numeric and self._numbers["."] == self._numbers[","]:
+        if text and self.is_numeric:
             raise InputError(
                 f'{table.path}: "{text}" in column "{name}" could be {with_point:g} or '
                 f"{with_comma:g}.\nSave it with a decimal point, and no separators of thousands."
             )
-        return "," if self._numbers[","] > self._numbers["."] else "."
+        return "."
 
 
 def numbers_in(cells: pa.Array, decimal_mark: str) -> NDArray[np.float64]:
@@ -102,7 +114,7 @@ def numbers_in(cells: pa.Array, decimal_mark: str) -> NDArray[np.float64]:
     if _is_typed(cells):
         return cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
     texts = compute.utf8_trim_whitespace(as_text(cells))
-    if decimal_mark == "." or not _have(texts, "."):
+    if decimal_mark == "." or not compute.any(compute.match_substring(texts, ".")).as_py():
         plain = texts if decimal_mark == "." else compute.replace_substring(texts, ",", ".")
         with suppress(pa.ArrowInvalid):
             filled = compute.if_else(compute.equal(plain, ""), None, plain)
@@ -115,10 +127,6 @@ def numbers_in(cells: pa.Array, decimal_mark: str) -> NDArray[np.float64]:
 def _is_typed(cells: pa.Array) -> bool:
     tests = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean
     return any(test(cells.type) for test in tests)
-
-
-def _have(texts: pa.Array, character: str) -> bool:
-    return bool(compute.any(compute.match_substring(texts, character)).as_py())
 
 
 def _number(text: str, decimal_mark: str) -> float:

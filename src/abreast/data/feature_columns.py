@@ -39,12 +39,17 @@ def numeric_columns(table: Table, candidates: Sequence[int]) -> list[FeatureColu
                 lengths[index] = _list_length(first)
             if not lengths.get(index):
                 spellings[index].count(cells)
-    if with_commas := [index for index in candidates if spellings[index].has_commas]:
-        for chunk in table.chunks(with_commas, ROWS_PER_CHUNK):
-            for index, cells in zip(with_commas, chunk.cells, strict=True):
-                spellings[index].count_with_comma(cells)
+    single = {index: s for index, s in spellings.items() if not lengths.get(index)}
+    if single and (table.suggests_decimal_comma or any(s.has_commas for s in single.values())):
+        for chunk in table.chunks(list(single), ROWS_PER_CHUNK):
+            for spelling, cells in zip(single.values(), chunk.cells, strict=True):
+                spelling.count_with_comma(cells)
+    marks = {spelling.evident_mark for spelling in single.values()} - {None}
+    usual = marks.pop() if len(marks) == 1 else None
     return [
-        FeatureColumn(index, name, lengths.get(index), spellings[index].decimal_mark(name, table))
+        FeatureColumn(
+            index, name, lengths.get(index), spellings[index].decimal_mark(name, table, usual)
+        )
         for index, name in ((index, table.columns[index]) for index in candidates)
         if lengths.get(index) or spellings[index].is_numeric
     ]

@@ -35,11 +35,12 @@ class IdIndex:
         return content[offsets[place] : offsets[place + 1]].tobytes().decode()
 
     def find(self, ids: pa.Array) -> NDArray[np.int64]:
-        """Each id's place, or -1. A table with gaps is often saved with 7 as 7.0, so that is 7."""
+        """Each id's place, or -1. A table with gaps is often saved with 7 as 7.0, so both match."""
         places: NDArray[Any] = look_up(self._slots, *self._known, *text_parts(ids), -1)
-        if (missing := places < 0).any():
-            whole = compute.replace_substring_regex(ids.filter(missing), r"^(-?\d+)[.,]0$", r"\1")
-            places[missing] = look_up(self._slots, *self._known, *text_parts(whole), -1)
+        for pattern, replacement in (r"^(-?\d+)[.,]0$", r"\1"), (r"^(-?\d+)$", r"\1.0"):
+            if (missing := places < 0).any():
+                other = compute.replace_substring_regex(ids.filter(missing), pattern, replacement)
+                places[missing] = look_up(self._slots, *self._known, *text_parts(other), -1)
         return places
 
 

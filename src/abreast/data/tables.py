@@ -42,6 +42,7 @@ class Table(ABC):
     columns: list[str]
     row_word: str  # what `Chunk.numbers` count
     has_header = True
+    suggests_decimal_comma = False  # as semicolons between cells do
     lines_above_header = 0
     keeps_empty_rows = False  # whether a line of empty cells is a row; a blank line never is
 

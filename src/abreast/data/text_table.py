@@ -29,6 +29,7 @@ class TextTable(Table):
         self.path = path
         top = list(itertools.islice(text_lines(path), headers.LINES_SEARCHED))
         self.lines_above_header, self._delimiter = headers.first_row(top, expected)
+        self.suggests_decimal_comma = self._delimiter == ";"
         lines = itertools.islice(text_lines(path), self.lines_above_header, None)
         found, self._lines_skipped = self._records(
             [next(lines, "")], lines, self.lines_above_header

@@ -147,6 +147,7 @@ def test_skipped_rows_are_named_and_leave_the_clean_graph(tmp_path):
         ({"nodes": NODES.replace("id,", "tag,")}, r'It has "tag", "name".*\n.*--id-column'),
         ({"nodes": NODES.replace("label", "pet")}, "Name one with --label-column"),
         ({"edges": "a,b,c\nx,y,1\n"}, r'It has "a", "b", "c".\nName one with --source-column'),
+        ({"nodes": NODES + "Total,,,2.875,3,\n"}, 'line 7: "Total" could be a row of totals'),
         ({"feature_columns": "name"}, '"name" can\'t be a feature'),
         ({"feature_columns": "label"}, 'no column "label" that could be a feature'),
         ({"nodes": NODES.replace("valid", "train")}, "valid split has no node with a label"),

@@ -27,6 +27,7 @@ from abreast.tasks.nodes.recipe import NodeReading
 
 ID_NAMES = ("id", "node id", "node")
 LABEL_NAMES = ("label", "y", "class", "target", "labels")
+NAMES_OF_TOTALS = ("total", "totals", "grand total", "sum")
 
 
 class NodeTable:
@@ -83,6 +84,10 @@ class NodeTable:
         self.index = index = IdIndex(content, offsets, scratch)
         self._bad.add_all(np.flatnonzero(offsets[1:] == offsets[:-1]), lambda _: "the id is blank")
         self._bad.add_all(index.repeats, lambda row: f'the id "{index[row][:60]}" is used again')
+        if (last := index[done - 1]).casefold().rstrip(":") in NAMES_OF_TOTALS:
+            self._bad.add(
+                done - 1, f'"{last}" could be a row of totals or a node (if so, move it up)'
+            )
 
     def _feature_columns(self) -> list[FeatureColumn]:
         table, rest = (
