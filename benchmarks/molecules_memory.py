@@ -1,6 +1,7 @@
 """Peak private memory of each process, on a synthetic set of ogbg-molpcba's size. Linux only."""
 
 import argparse
+import gzip
 import tempfile
 from pathlib import Path
 
@@ -18,7 +19,7 @@ FRAGMENTS = ["C", "CC", "N", "O", "C(=O)", "C(F)", "c1ccc(cc1)", "C1CCN(CC1)", "
 def save(path: Path, rows: np.ndarray) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     columns = {str(i): pa.array(c, from_pandas=True) for i, c in enumerate(np.atleast_2d(rows.T))}
-    with pa.CompressedOutputStream(str(path), "gzip") as file:
+    with gzip.open(path, "wb", compresslevel=1) as file:
         csv.write_csv(pa.table(columns), file, csv.WriteOptions(include_header=False))
 
 

@@ -1,15 +1,19 @@
 """Running things on real processes, and what it means for two runs to match."""
 
 import json
+from dataclasses import asdict
 from functools import partial
 from types import SimpleNamespace
 
 import pytest
 import torch
+from safetensors.torch import load_file
 
 from abreast.engine.devices import Devices
 from abreast.engine.folder import RunFolder
+from abreast.engine.journal import Request
 from abreast.engine.launch import launch
+from abreast.engine.recipe import TrainingRuntime
 from abreast.progress import Progress
 from abreast.tasks import jobs
 
@@ -47,11 +51,24 @@ def train_all(setups, count, root, other_work=None):
     return run_all(work | (other_work or {}), count)
 
 
+def request_for(folder, recipe, epochs=None):
+    config = {
+        "task": "test",
+        "recipe": asdict(recipe),
+        "stretches": [],
+        "data": {"fingerprint": ""},
+    }
+    return Request(RunFolder(folder), config, continues=True, epochs=epochs)
+
+
+def train(setup, folder, world, progress, **runtime):
+    """It goes on with the run if the folder has one."""
+    request = request_for(folder, setup.recipe)
+    return jobs.train(setup, request, TrainingRuntime(**runtime), world, progress)
+
+
 def trace_and_train(setup, folder, world, progress):
-    trace, run = jobs.trace(setup, 10, world, progress), RunFolder(folder)
-    if world.leads:
-        run.create({})
-    summary = jobs.train(setup, run, None, world, progress)
+    trace, summary = jobs.trace(setup, 10, world, progress), train(setup, folder, world, progress)
     assert summary.pop("devices") == world.size
     return SimpleNamespace(trace=trace, summary=summary, folder=folder)
 
@@ -67,3 +84,21 @@ def assert_same_run(one, other):
             [line[field] for line in lines(r.folder / f"{log}.jsonl")] for r in (other, one)
         )
         assert found == pytest.approx(expected, rel=1e-8, abs=1e-8)
+
+
+def outcome(folder):
+    """All that a run's folder says of the result: its logs without times, and its weights."""
+    logs = [lines(folder / f"{name}.jsonl") for name in ("steps", "epochs")]
+    last = max((folder / "checkpoints").glob("*.safetensors"))
+    summary = json.loads((folder / "summary.json").read_text())
+    return {
+        "logs": [{k: v for k, v in line.items() if "seconds" not in k} for g in logs for line in g],
+        "scores": [summary[name] or 0 for name in ("valid", "test", "best_epoch", "steps")],
+        "best": load_file(folder / "model.safetensors"),
+        "last": {k: v for k, v in load_file(last).items() if not k.startswith("optimizer")},
+    }
+
+
+def assert_same_outcome(folder, other, tolerance=0):
+    found, expected = outcome(folder), outcome(other)
+    torch.testing.assert_close(found, expected, rtol=tolerance, atol=tolerance)

@@ -7,7 +7,7 @@ from abreast.errors import InputError, RunError
 from abreast.version import __version__
 
 if TYPE_CHECKING:
-    from abreast.api import Run, demo, import_darknet, prepare, train
+    from abreast.api import Run, demo, import_darknet, prepare, resume, train
 
 __all__ = [
     "InputError",
@@ -17,6 +17,7 @@ __all__ = [
     "demo",
     "import_darknet",
     "prepare",
+    "resume",
     "train",
 ]
 

@@ -1,5 +1,6 @@
 """Writing files so that nobody sees half of one, and reading back versioned ones."""
 
+import errno
 import glob
 import hashlib
 import json
@@ -7,7 +8,7 @@ import os
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from abreast.errors import InputError
 from abreast.progress import Progress
 
 AnyPath = str | os.PathLike[str]
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def as_path(given: AnyPath) -> Path:
@@ -79,15 +81,25 @@ def partial_name(path: Path) -> Path:
     return path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
 
 
+def flush(path: Path) -> None:
+    """Wait until what was written to it is on the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a name to write to, which becomes `path` only if the block succeeds."""
     partial = partial_name(path)
     try:
         yield partial
-        with partial.open("rb") as file:
-            os.fsync(file.fileno())
+        flush(partial)
         partial.replace(path)
+        with suppress(OSError):  # some file systems can't do this for a folder
+            flush(path.parent)
     finally:
         partial.unlink(missing_ok=True)
 
@@ -136,14 +148,18 @@ def read_versioned(path: Path, newest: int, keys: set[str]) -> dict[str, Any]:
     version = content.get("format_version")
     if not isinstance(version, int):
         raise damaged(path, "it has no format_version")
+    check_version(path, version, newest)
+    if missing := keys - content.keys():
+        raise damaged(path, f"it lacks {', '.join(sorted(missing))}")
+    return content
+
+
+def check_version(path: Path, version: int, newest: int) -> None:
     if version > newest:
         raise InputError(
             f"{path}: written in format {version} by a newer Abreast; this one reads up to "
             f"format {newest}.\nUpgrade Abreast."
         )
-    if missing := keys - content.keys():
-        raise damaged(path, f"it lacks {', '.join(sorted(missing))}")
-    return content
 
 
 def damaged(path: Path, reason: str) -> InputError:

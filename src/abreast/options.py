@@ -78,6 +78,11 @@ def value_type(declared: Field[Any]) -> Any:
     return declared.type
 
 
+def paths_among(group: type[Options]) -> tuple[str, ...]:
+    """The options that name a file or a folder."""
+    return tuple(declared.name for declared in fields(group) if value_type(declared) is FilePath)
+
+
 def collect(
     groups: Iterable[type[Options]], keywords: Mapping[str, Any], config: Path | None = None
 ) -> dict[str, Any]:

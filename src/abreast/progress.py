@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from rich import progress as bars
 from rich.console import Console
 
+from abreast import torchrun
+
 SECONDS_BETWEEN_LINES = 5.0
 
 
@@ -17,8 +19,17 @@ class Progress:
     def note(self, text: str) -> None:
         """Say something that should stay on the screen."""
 
+    def warn(self, text: str) -> None:
+        """Say something that even a user who asked for quiet must see."""
+        self.note(text)
+
     def advance(self, activity: str, done: int, total: int, detail: str = "") -> None:
         """Say how far an activity is. It ends at `done == total`; a total of 0 is unknown."""
+
+
+class Quiet(Progress):
+    def warn(self, text: str) -> None:
+        print(text, file=sys.stderr, flush=True)
 
 
 class Lines(Progress):
@@ -72,8 +83,10 @@ def _fraction(done: int, total: int) -> str:
 def showing_progress(quiet: bool = False) -> Iterator[Progress]:
     """The kind of progress that suits stderr."""
     console = Console(stderr=True)
-    if quiet:
+    if not torchrun.speaks():
         yield Progress()
+    elif quiet:
+        yield Quiet()
     elif sys.stderr.isatty() and not console.is_dumb_terminal:
         progress = Bars(console)
         with progress.display:

@@ -1,6 +1,6 @@
 """The processes of one job, and what they can exchange. One process is a world of size one."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from typing import Any
 
@@ -10,6 +10,7 @@ from torch import Tensor
 
 # PyTorch's own limit would end a rank that waits for another's long evaluation.
 EXCHANGE_TIMEOUT = timedelta(days=7)
+BYTES_PER_MESSAGE = 2**26
 
 
 def even_part(total: int, parts: int, index: int) -> slice:
@@ -17,6 +18,13 @@ def even_part(total: int, parts: int, index: int) -> slice:
     length, longer = divmod(total, parts)
     start = index * length + min(index, longer)
     return slice(start, start + length + (index < longer))
+
+
+@dataclass
+class Pace:
+    """What a rank's loop shows the thread that watches for stalls."""
+
+    step: int | None = None  # under way; None during work that may take any time
 
 
 @dataclass(frozen=True)
@@ -27,6 +35,17 @@ class World:
     size: int = 1
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     group: Any = None  # PyTorch's process group; None is the whole job's
+    neighbors: "World | None" = None  # the ranks on this machine, unless those are all
+    is_restarted_for_us: bool = False  # by torchrun, whose earlier workers may linger
+    pace: Pace = field(default_factory=Pace)
+
+    @property
+    def machine(self) -> "World":
+        return self.neighbors or self
+
+    @property
+    def spans_machines(self) -> bool:
+        return self.neighbors is not None
 
     @property
     def leads(self) -> bool:
@@ -42,15 +61,41 @@ class World:
         if teams == 1:
             return 0, self
         members = [range(self.size)[even_part(self.size, teams, team)] for team in range(teams)]
+        return self._own_group([list(ranks) for ranks in members])
+
+    def on_machines(self, own: int) -> "World":
+        """This world, knowing its machines. Each rank gives the number of its `own`."""
+        numbers = self.stack(torch.tensor(own)).tolist()
+        members = [[r for r, n in enumerate(numbers) if n == m] for m in sorted(set(numbers))]
+        return self if len(members) == 1 else replace(self, neighbors=self._own_group(members)[1])
+
+    def _own_group(self, members: list[list[int]]) -> tuple[int, "World"]:
         # Every rank must take part in making every group, also those that it isn't in.
         groups = [
-            dist.new_group(list(ranks), EXCHANGE_TIMEOUT) if len(ranks) > 1 else None
-            for ranks in members
+            dist.new_group(ranks, EXCHANGE_TIMEOUT) if len(ranks) > 1 else None for ranks in members
         ]
-        own = next(team for team, ranks in enumerate(members) if self.rank in ranks)
-        return own, World(
-            members[own].index(self.rank), len(members[own]), self.device, groups[own]
-        )
+        own = next(index for index, ranks in enumerate(members) if self.rank in ranks)
+        ranks = members[own]
+        return own, World(ranks.index(self.rank), len(ranks), self.device, groups[own])
+
+    def broadcast(self, source: int, values: Tensor) -> Tensor:
+        """Rank `source`'s values, on this rank's device. Others give only the shape and type."""
+        values = values.to(self.device).contiguous()
+        if self.size > 1:
+            dist.broadcast(values, group=self.group, group_src=source)
+        return values
+
+    def bytes_of(self, source: int, content: bytes) -> bytes:
+        """Rank `source`'s content, of any length."""
+        if self.size == 1:
+            return content
+        size = int(self.broadcast(source, torch.tensor(len(content))))
+        found = bytearray(content if self.rank == source else size)
+        for part in (
+            torch.frombuffer(found, dtype=torch.uint8).split(BYTES_PER_MESSAGE) if size else ()
+        ):
+            part.copy_(self.broadcast(source, part))
+        return bytes(found)
 
     def sum(self, values: Tensor) -> Tensor:
         """Replace `values`, which are on this rank's device, by their sum over the ranks."""
@@ -85,3 +130,17 @@ class World:
     def barrier(self) -> None:
         """Wait until every rank gets here."""
         self.sum(torch.zeros(1, device=self.device)).item()
+
+
+def join_group(world: World, store: Any) -> None:
+    """Connect this process to the others, which it finds through `store`."""
+    if on_gpu := world.device.type == "cuda":
+        torch.cuda.set_device(world.device)
+    dist.init_process_group(
+        "nccl" if on_gpu else "gloo",
+        store=store,
+        timeout=EXCHANGE_TIMEOUT,
+        rank=world.rank,
+        world_size=world.size,
+        device_id=world.device if on_gpu else None,
+    )

@@ -54,10 +54,10 @@ def test_the_config_holds_the_whole_recipe(run, data):
 
 
 def test_train_never_overwrites_a_run(run, data):
-    before = {path: path.read_bytes() for path in run.path.iterdir()}
+    before = {path: path.read_bytes() for path in run.path.rglob("*.*")}
     with pytest.raises(InputError, match="already exists"):
         abreast.train("nodes", data, out=run.path)
-    assert {path: path.read_bytes() for path in run.path.iterdir()} == before
+    assert {path: path.read_bytes() for path in run.path.rglob("*.*")} == before
 
 
 def test_changed_data_is_used_only_when_named(run, data, tmp_path, capsys):
@@ -95,7 +95,7 @@ def test_damaged_weights_are_named(run):
 
 
 def test_a_model_that_diverged_gets_no_score(data, tmp_path):
-    with pytest.raises(abreast.RunError, match="outputs aren't finite"):
+    with pytest.raises(abreast.RunError, match="aren't finite"):
         abreast.train("nodes", data, out=tmp_path / "run", lr=1e30, epochs=1)
 
 

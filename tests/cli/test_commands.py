@@ -5,8 +5,6 @@ import pty
 import signal
 import subprocess
 import sys
-import time
-from functools import partial
 from importlib import metadata
 
 import psutil
@@ -16,11 +14,10 @@ import abreast
 from abreast import cli
 from abreast.engine.matching import Comparison
 from tests.graphs import awkward_graph, save_npz
+from tests.jobs import ABREAST, has_ended, started, wait_until
 from tests.molecules import binary_columns, save_table
 from tests.pictures import voc_xml, write
 from tests.ranks import lines
-
-ABREAST = [sys.executable, "-m", "abreast"]
 
 
 def run_command(*arguments, **settings):
@@ -48,34 +45,6 @@ def call(monkeypatch, capsys):
 @pytest.fixture
 def data(tmp_path):
     return save_npz(tmp_path, awkward_graph())
-
-
-@contextlib.contextmanager
-def started(*arguments):
-    command = [*ABREAST, *map(str, arguments)]
-    # A shell that runs the tests in the background has them ignore Ctrl-C.
-    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
-    settings = {"text": True, "start_new_session": True, "preexec_fn": heed}
-    with psutil.Popen(command, stderr=subprocess.PIPE, **settings) as job:
-        try:
-            yield job
-        finally:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(job.pid, signal.SIGKILL)
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 180
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
-def has_ended(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 def test_cora_trains_on_two_processes_with_no_options(cora, tmp_path, call):
@@ -192,7 +161,7 @@ def test_two_jobs_started_at_once_both_finish(data, tmp_path):
 
 
 @pytest.mark.parametrize(("how", "status"), [("ctrl-c", 130), ("terminate", 143), ("kill", -9)])
-def test_a_job_listens_on_loopback_only_and_leaves_no_process(data, tmp_path, how, status):
+def test_a_job_listens_on_loopback_only_and_stops_cleanly(data, tmp_path, how, status):
     steps = tmp_path / "run" / "steps.jsonl"
     options = "--devices", "cpu:2", "--hidden", 8, "--epochs", 10**6
     with started("train", "nodes", data, "--out", steps.parent, *options) as job:
@@ -208,7 +177,12 @@ def test_a_job_listens_on_loopback_only_and_leaves_no_process(data, tmp_path, ho
             getattr(job, how)()
         assert job.wait(60) == status
         wait_until(lambda: all(map(has_ended, workers)))
-        assert "Traceback" not in job.stderr.read()
+        assert "Traceback" not in (said := job.stderr.read())
+    if how != "kill":
+        taken = len(lines(steps))
+        command = f"abreast resume {steps.parent} --devices cpu:2"
+        assert said.endswith(f"checkpoint at step {taken:,}. To go on, run: {command}\n")
+        assert abreast.resume(steps.parent, max_steps=taken + 1).summary["steps"] == taken + 1
 
 
 def test_doctor_checks_the_kernels_and_an_all_reduce(call):

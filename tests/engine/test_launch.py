@@ -1,5 +1,7 @@
 import os
 import signal
+import time
+from dataclasses import replace
 from functools import partial
 
 import psutil
@@ -12,6 +14,7 @@ from abreast.engine.launch import launch
 from abreast.engine.sharing import Sharing
 from abreast.files import cache_folder
 from abreast.progress import Progress
+from tests.gpus import Notes
 from tests.ranks import cpus
 
 
@@ -27,13 +30,37 @@ def fail_on_the_second_rank(how, world, progress):
     ("how", "error", "message"),
     [
         ("bug", RunError, "(?s)^Rank 1 failed.*KeyError: 'the cause'$"),
-        ("input", InputError, "^the cause$"),
+        ("input", InputError, r"^the cause\n\(on rank 1\)$"),
         ("killed", RunError, "^Rank 1 was ended by SIGKILL"),
     ],
 )
 def test_one_ranks_failure_ends_the_job_with_its_cause(how, error, message):
     with pytest.raises(error, match=message):
         launch(partial(fail_on_the_second_rank, how), cpus(2), Progress())
+    assert not psutil.Process().children(recursive=True)
+
+
+def dawdle(how, world, progress):
+    world.barrier()
+    if world.rank == 1:
+        time.sleep(4)  # as a slow evaluation does
+    world.barrier()
+    progress.note("evaluated")
+    world.pace.step = 7 if how == "stuck" else None
+    if world.rank == 1:
+        time.sleep(600) if how == "stuck" else os.kill(os.getpid(), signal.SIGSTOP)
+    world.barrier()
+
+
+@pytest.mark.parametrize(
+    ("how", "message"),
+    [("stuck", r"(?s)^Step 7 has stalled.*rank 1 is in dawdle"), ("frozen", "^Rank 1 has stalled")],
+)
+def test_a_stalled_rank_ends_the_job_and_a_slow_evaluation_does_not(how, message):
+    notes = Notes()
+    with pytest.raises(RunError, match=message):
+        launch(partial(dawdle, how), replace(cpus(2), stall_timeout=3), notes)
+    assert notes.text == "evaluated\n"
     assert not psutil.Process().children(recursive=True)
 
 

@@ -3,20 +3,8 @@ import safetensors.torch
 import torch
 
 from abreast import RunError
-from abreast.engine.folder import RunFolder
-from abreast.engine.loop import Training
-from abreast.engine.recipe import Recipe
-from abreast.progress import Progress
-from abreast.world import World
-from tests.engine.toy import Toy
+from tests.engine.toy import Toy, fit
 from tests.ranks import lines
-
-
-def fit(folder, task, max_steps=None, **options):
-    run = RunFolder(folder)
-    run.create({})
-    recipe = Recipe(**{"precision": "fp64", "batch_size": 8, "epochs": 6} | options)
-    return Training(task, recipe, run, World(), Progress()).fit(max_steps)
 
 
 def test_patience_stops_the_run_and_the_best_model_is_kept_and_tested(tmp_path):

@@ -19,7 +19,7 @@ from abreast.world import World
     ],
 )
 def test_three_ranks_share_seven_examples(micro_batches, expected, words, monkeypatch):
-    monkeypatch.setattr(torch.distributed, "new_group", list)
+    monkeypatch.setattr(torch.distributed, "new_group", lambda ranks, timeout: ranks)
     placements = [Placement(micro_batches, World(rank, 3)) for rank in range(3)]
     assert [[ids.tolist() for ids in p.shares(torch.arange(7))] for p in placements] == expected
     assert str(placements[0]) == words

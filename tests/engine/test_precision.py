@@ -67,5 +67,5 @@ def test_losses_are_fetched_about_four_times_a_second(monkeypatch, seconds, grou
     for step in Plan(Recipe(batch_size=1), 200).steps(1 + group):
         ledger.add(Entry(step, seconds, 0), torch.tensor([6.0 * step.number, 3]))
         if ledger.is_full:
-            groups.append([entry.line()["loss"] for entry in ledger.fetch()])
+            groups.append([entry.line()["loss"] for entry in ledger.fetch()[0]])
     assert groups == [[2], [2 * number for number in range(2, group + 2)]]

@@ -1,9 +1,17 @@
 """A task with no graph in it: least squares with missing labels."""
 
+from dataclasses import replace
+
 import torch
 from torch import nn
 
+from abreast.engine.journal import opened
+from abreast.engine.loop import Training
+from abreast.engine.recipe import Recipe, TrainingRuntime
 from abreast.engine.task import Loss, Metric
+from abreast.progress import Progress
+from abreast.world import World
+from tests.ranks import request_for
 
 
 class Toy:
@@ -35,3 +43,12 @@ class Toy:
         has_gradients = any(p.grad is not None for p in model.parameters())
         self.evaluated.append((split, model[0].weight.clone(), has_gradients, model.training))
         return next(self.scores)
+
+
+def fit(folder, task, max_steps=None, every=None, longer=None, progress=None, **options):
+    """Train in this process, going on with the run if the folder has one. An epoch has 3 steps."""
+    recipe = Recipe(**{"precision": "fp64", "batch_size": 8, "epochs": 6} | options)
+    world, progress = World(), progress or Progress()
+    with opened(request_for(folder, recipe, longer), world, progress) as journal:
+        training = Training(task, replace(recipe, epochs=journal.epochs), journal, world, progress)
+        return training.fit(TrainingRuntime(max_steps=max_steps, checkpoint_every=every))

@@ -1,6 +1,6 @@
 """The commands as Python functions. Options are the flags' names, with underscores."""
 
 from abreast.api.run import Run
-from abreast.api.training import demo, import_darknet, prepare, train
+from abreast.api.training import demo, import_darknet, prepare, resume, train
 
-__all__ = ["Run", "demo", "import_darknet", "prepare", "train"]
+__all__ = ["Run", "demo", "import_darknet", "prepare", "resume", "train"]

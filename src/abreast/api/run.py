@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 
+from abreast import torchrun
+from abreast.api import own_data
 from abreast.api.kinds import kind_named
 from abreast.data.output import check_destination
 from abreast.data.splits import ALL, SPLITS
@@ -22,7 +24,7 @@ from abreast.files import AnyPath, as_path
 from abreast.options import Options, collect
 from abreast.progress import Progress, showing_progress
 from abreast.tasks import jobs
-from abreast.tasks.preparing import cached_folder, inputs_for, path_of, store_for
+from abreast.tasks.preparing import inputs_for, path_of, store_for
 
 STEPS_VERIFIED = 5
 
@@ -125,6 +127,8 @@ class Run:
         A single GPU is compared with the CPU.
         The result has `matches`, and the largest differences in `losses`, `gradients`, `weights`.
         """
+        if torchrun.seat():
+            raise InputError("verify starts its own processes.\nRun it without torchrun.")
         several, _ = self._options(runtime, Options)
         if len(several) == 1 and several.each[0].type == "cpu":
             raise InputError(
@@ -176,16 +180,11 @@ class Run:
                 kept += self._kind.source_files(Path(place), reading) if place else []
         return kept + [Path(given[name]) for name in given.keys() & {"nodes", "edges"}]
 
-    def _own_location(self) -> Path:
-        if (location := self.config["data"]["location"]) is None:
-            raise InputError(f"{self.path}: was imported, so it has no data.\nName some after it.")
-        return Path(location)
-
     def _source(self, data: Path | None, given: dict[str, Any]) -> tuple[Path, dict[str, Any]]:
         """Where data is, and the options for reading it: as the run's was, except those given."""
         reading, facts = self.config["data"]["reading"], self.config["data"]["facts"]
         if data is None:
-            return self._own_location(), reading | given
+            return own_data.location(self.config["data"], self.path), reading | given
         if Store.is_at(data):
             return data, {name: value for name, value in given.items() if name != "scored_split"}
         return data, self._kind.reading_like(reading, facts, data, given) | given
@@ -197,21 +196,4 @@ class Run:
         return store
 
     def _own_store(self, progress: Progress, **limits: int) -> Store:
-        recorded = self.config["data"]
-        location = data = self._own_location()
-        if not location.exists():
-            reading = self._kind.reading.take_from(recorded["reading"])
-            data = cached_folder(self._kind, location, reading)
-        if not data.exists():
-            raise InputError(
-                f"{location}: the data that {self.path} was trained on is no longer there.\n"
-                "Give its new place after the run's."
-            )
-        store = store_for(self._kind, data, recorded["reading"] | limits, progress)
-        if store.fingerprint != recorded["fingerprint"]:
-            problem = "has changed" if location.exists() else "has changed and gone"
-            raise InputError(
-                f"{location}: {problem} since {self.path} was trained on it.\n"
-                "To use data as it is now, name it after the run."
-            )
-        return store
+        return own_data.find(self._kind, self.config["data"], self.path, progress, None, limits)[0]

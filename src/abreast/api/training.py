@@ -1,9 +1,9 @@
 """Preparing data and training on it."""
 
 import itertools
+import json
 import platform
 from dataclasses import asdict, replace
-from functools import partial
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -11,15 +11,18 @@ from typing import Any
 import numpy as np
 
 from abreast import files
+from abreast.api import own_data
 from abreast.api.kinds import kind_named
 from abreast.api.run import Run
+from abreast.api.supervising import supervise
 from abreast.data.store import Store
-from abreast.engine.devices import Devices, choose_devices
-from abreast.engine.folder import RunFolder
-from abreast.engine.launch import launch
+from abreast.engine.cluster import membership
+from abreast.engine.devices import choose_devices
+from abreast.engine.folder import CONFIG, RunFolder
+from abreast.engine.journal import Request
 from abreast.engine.plan import Plan
 from abreast.engine.recipe import Recipe, TrainingRuntime
-from abreast.errors import InputError, counted
+from abreast.errors import InputError
 from abreast.files import AnyPath, as_path
 from abreast.options import collect, flag
 from abreast.progress import Progress, showing_progress
@@ -27,7 +30,9 @@ from abreast.tasks import jobs
 from abreast.tasks.kind import Given, Kind
 from abreast.tasks.nodes.synthetic import synthetic_graph
 from abreast.tasks.preparing import path_of, prepare_at, store_for
+from abreast.tasks.resuming import Resuming
 from abreast.version import __version__
+from abreast.world import World
 
 DEMO_GRAPH = {"nodes": 20_000, "edges": 100_000, "features": 32, "classes": 8}
 DEMO_RECIPE: dict[str, Any] = {"layers": 2, "hidden": 64, "lr": 0.01, "epochs": 10}
@@ -79,8 +84,9 @@ def train(
     (kind.check_options or kind.recipe.take_from)(given)
     runtime = TrainingRuntime.take_from(given)
     devices = choose_devices(runtime)
-    run.check_vacant()
-    with showing_progress(quiet) as progress:
+    with showing_progress(quiet) as progress, membership(devices) as world:
+        if not world:  # torchrun repeats its command after a failure
+            run.check_vacant()
         data = _required(kind, data, given, progress)
         store = store_for(kind, data, given, progress)
         for line in kind.describe(store.facts):
@@ -89,44 +95,50 @@ def train(
         recipe = kind.settle(recipe, store.facts, progress)
         for split in ("valid", "test") if recipe.eval != "none" else ():
             kind.check_scorable(store, recipe, store.facts, split, progress)
-        plan = Plan(recipe, store.facts["splits"]["train"]["size"])
-        setup = jobs.Setup(
-            kind, store, replace(recipe, epochs=plan.epochs), store.facts, devices.data_on
-        )
-        devices.note_unused_options(kind.name == "nodes", progress)
-        _announce(plan, runtime.max_steps, devices, progress)
-        run.create(_config(kind.name, setup.recipe, _recorded(store, data)))
-        try:
-            summary = launch(partial(jobs.train, setup, run, runtime.max_steps), devices, progress)
-        except BaseException:
-            if not run.clear_if_unstarted():
-                progress.note(f"Stopped. {run.path} has the logs, and any best model so far")
-            raise
-    run.write_summary({"task": kind.name, **summary})
+        recipe = replace(recipe, epochs=Plan(recipe, store.facts["splits"]["train"]["size"]).epochs)
+        setup = jobs.Setup(kind, store, recipe, store.facts, devices.data_on)
+        recorded = _config(kind.name, recipe, own_data.record(store, data))
+        supervise(setup, Request(run, recorded, continues=bool(world)), given, progress)
     return Run(out)
 
 
-def _announce(plan: Plan, max_steps: int | None, devices: Devices, progress: Progress) -> None:
-    length = f"{counted(plan.epochs, 'epoch')} ({counted(plan.total_steps, 'step')})"
-    if (last := plan.last_step(max_steps)) < plan.total_steps:
-        length = f"the first {counted(last, 'step')} of {length}"
-    progress.note(f"Training for {length} on {devices}")
-    if plan.recipe.warmup_steps > plan.total_steps:
-        progress.note(
-            f"The warm-up is longer than the run, so the rate never reaches {plan.recipe.lr:g}; "
-            "--warmup-steps shortens it"
+def resume(run: AnyPath, data: Any = None, *, quiet: bool = False, **options: Any) -> Run:
+    """Go on from the run's newest sound checkpoint, on any devices.
+
+    `epochs` gives it a new length. `data` is where the training data is now, if it has moved.
+    """
+    folder, given = RunFolder(as_path(run)), collect([Resuming, TrainingRuntime], options)
+    devices = choose_devices(TrainingRuntime.take_from(given))
+    with showing_progress(quiet) as progress, membership(devices) as world:
+        config = _any_machines_config(folder, world)
+        kind = kind_named(config["task"])
+        moved = collect([kind.reading], {name: given.get(name) for name in Resuming.PLACES})
+        data = path_of(kind, data, moved, progress)
+        store, config["data"] = own_data.find(
+            kind, config["data"], folder.path, progress, data, moved
         )
+        config["versions"], recipe = _versions(), kind.recipe.take_from(config["recipe"])
+        setup = jobs.Setup(kind, store, recipe, config["data"]["facts"], devices.data_on)
+        request = Request(folder, config, continues=True, epochs=given.get("epochs"))
+        supervise(setup, request, config.get("runtime", {}) | given, progress)
+    return Run(run)
 
 
-def _recorded(store: Store, data: Path) -> dict[str, Any]:
-    where = {"location": str(data.resolve()), "fingerprint": store.fingerprint}
-    return where | {"reading": store.reading, "facts": store.facts}
+def _any_machines_config(run: RunFolder, world: World | None) -> dict[str, Any]:
+    """A machine that is new to the run has no folder yet."""
+    own = json.dumps(run.config()) if (run.path / CONFIG).exists() else ""
+    found = own if world is None else next(filter(None, [own, *world.texts(own)]), "")
+    return json.loads(found) if found else run.config()
 
 
 def _config(task: str, recipe: Recipe, data: dict[str, Any]) -> dict[str, Any]:
+    config = {"task": task, "recipe": asdict(recipe), "stretches": []}
+    return config | {"data": data, "versions": _versions()}
+
+
+def _versions() -> dict[str, str]:
     libraries = {name: metadata.version(name) for name in ("torch", "numpy", "numba")}
-    versions = {"abreast": __version__, "python": platform.python_version(), **libraries}
-    return {"task": task, "recipe": asdict(recipe), "data": data, "versions": versions}
+    return {"abreast": __version__, "python": platform.python_version(), **libraries}
 
 
 def import_darknet(cfg: AnyPath, weights: AnyPath, *, names: AnyPath, out: AnyPath) -> Run:
@@ -142,7 +154,8 @@ def import_darknet(cfg: AnyPath, weights: AnyPath, *, names: AnyPath, out: AnyPa
         "reading": kind.reading().identity(),
         "facts": facts,
     }
-    run.create(_config(kind.name, recipe, data))
+    files.make_folder(run.path)
+    run.rewind(_config(kind.name, recipe, data), steps=0, epochs=0)
     run.write_weights(state)
     scores = {"metric": recipe.metric, "valid": None, "test": None, "best_epoch": None}
     run.write_summary({"task": kind.name, **scores, "steps": 0, "devices": 0})

@@ -2,7 +2,10 @@
 
 import signal
 import sys
+import time
+from contextlib import nullcontext, redirect_stdout
 
+from abreast import torchrun
 from abreast.cli.commands import app
 from abreast.errors import InputError, RunError
 
@@ -13,7 +16,9 @@ def main() -> None:
     # Unwind on SIGTERM as on Ctrl-C, so that workers are ended and partial files removed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        app(prog_name="abreast")
+        with nullcontext() if torchrun.speaks() else redirect_stdout(None):
+            app(prog_name="abreast")
     except (InputError, RunError, OSError) as error:
+        time.sleep(0 if torchrun.speaks() else torchrun.SECONDS_FOR_FIRST_TO_SPEAK)
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(BAD_INPUT if isinstance(error, InputError | PermissionError) else FAILED_RUN)

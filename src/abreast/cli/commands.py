@@ -14,6 +14,7 @@ from abreast.options import Options
 from abreast.tasks.detector.recipe import Detecting, DetectorReading, DetectorRecipe
 from abreast.tasks.graphs.recipe import GraphReading, GraphRecipe, MoleculeColumns
 from abreast.tasks.nodes.recipe import NodePredicting, NodeReading, NodeRecipe
+from abreast.tasks.resuming import Resuming
 
 if TYPE_CHECKING:
     from abreast.api import Run
@@ -98,6 +99,20 @@ def _print_summary(run: "Run") -> None:
         print(f"Test {summary['metric']}: {summary['test']:.4f}")
         _print_classes(summary)
     print(f"Run: {run.path}")
+
+
+@app.command()
+@with_flags(Resuming=Resuming, Runtime=TrainingRuntime)
+def resume(
+    run: RunPath,
+    data: Annotated[
+        Path | None, typer.Argument(metavar="DATA", help="Where its data is, if that has moved.")
+    ] = None,
+    quiet: Quiet = False,
+    **options: Any,
+) -> None:
+    """Go on with a run from its newest checkpoint, on any devices, or make it longer."""
+    _print_summary(abreast.resume(run, data, quiet=quiet, **options))
 
 
 @app.command()

@@ -39,6 +39,6 @@ def best_kernels(world: World, progress: Progress) -> Iterator[None]:
         return
     backend, reason = triton_kernels(world.device)
     if reason := next(filter(None, world.texts(reason)), ""):
-        progress.note(f"Warning: {reason}. Using slower kernels in plain PyTorch")
+        progress.warn(f"Warning: {reason}. Using slower kernels in plain PyTorch")
     with kernels.using(kernels.reference if reason or not backend else backend, world.device):
         yield

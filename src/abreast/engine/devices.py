@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import joblib
 import torch
 
+from abreast import torchrun
 from abreast.engine.recipe import Runtime
 from abreast.errors import InputError, RunError, counted
 from abreast.kernels.cpu import buffers
@@ -27,6 +28,7 @@ class Devices:
     threads: int  # of each process
     memory_fraction: float | None = None  # of each GPU
     data_on: str = "auto"
+    stall_timeout: float = Runtime.stall_timeout
 
     def __len__(self) -> int:
         return len(self.each)
@@ -48,10 +50,28 @@ class Devices:
 
 
 def choose_devices(runtime: Runtime) -> Devices:
-    each = parse_devices(runtime.devices, torch.cuda.device_count())
-    cores = min(torch.get_num_threads(), joblib.cpu_count())  # joblib sees a container's limit
+    """Under torchrun, those of this machine's processes."""
+    gpus, cores = torch.cuda.device_count(), joblib.cpu_count()  # joblib sees a container's limit
+    if own := torchrun.seat():
+        each = _one_each(runtime.devices, gpus, own.local_size)
+    else:
+        each = parse_devices(runtime.devices, gpus)
+    # torchrun sets OMP_NUM_THREADS=1 by itself, which would starve a GPU of batches.
+    if not (own and own.local_size > 1 and torch.get_num_threads() == 1):
+        cores = min(cores, torch.get_num_threads())
     threads = runtime.threads or max(1, cores // len(each))
-    return Devices(each, threads, runtime.memory_fraction, runtime.data_on)
+    return Devices(each, threads, runtime.memory_fraction, runtime.data_on, runtime.stall_timeout)
+
+
+def _one_each(text: str, gpus: int, processes: int) -> tuple[torch.device, ...]:
+    counts = {"auto": str(processes), "cuda": str(processes), "cpu": f"cpu:{processes}"}
+    each = parse_devices(counts.get(text.lower(), text), gpus)
+    if len(each) != processes:
+        raise InputError(
+            f"--devices {text} gives {len(each)}, but torchrun started {processes} here.\n"
+            "Leave it out: --nproc-per-node sets the count."
+        )
+    return each
 
 
 def parse_devices(text: str, gpus: int) -> tuple[torch.device, ...]:

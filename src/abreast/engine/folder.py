@@ -1,9 +1,13 @@
 """A run is a folder. It holds no path to itself, so it can be moved or copied."""
 
+import fcntl
 import json
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import safetensors
 import safetensors.torch
@@ -15,49 +19,76 @@ from abreast.errors import InputError
 FORMAT_VERSION = 1
 CONFIG, SUMMARY, WEIGHTS = "config.json", "summary.json", "model.safetensors"
 STEPS, EPOCHS = "steps.jsonl", "epochs.jsonl"
+LOCK = ".lock"
 
 
 @dataclass(frozen=True)
 class RunFolder:
     path: Path
 
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
     def check_vacant(self) -> None:
-        if not files.is_vacant(self.path):
-            raise self._taken()
+        """What a job left that was killed before it wrote the config doesn't count."""
+        found = [self.path] if self.path.is_file() else self.path.glob("*")
+        if any(path.name != LOCK and not path.match(".*.partial") for path in found):
+            resume = f", or go on with `abreast resume {self.path}`" * (self.path / CONFIG).exists()
+            raise InputError(
+                f"{self.path}: already exists, and train never overwrites.\n"
+                f"Choose another --out, delete it{resume}."
+            )
 
-    def create(self, config: dict[str, Any]) -> None:
-        self.check_vacant()
-        files.make_folder(self.path)
-        try:
-            (self.path / STEPS).touch(exist_ok=False)  # of two jobs, only one gets past this
-        except FileExistsError:
-            raise self._taken() from None
-        (self.path / EPOCHS).touch()
+    @contextmanager
+    def locked(self, patience: float) -> Iterator[None]:
+        """Be the run's only writer, waiting so many seconds. The system frees a dead job's lock."""
+        deadline = time.monotonic() + patience
+        with (self.path / LOCK).open("a") as file:
+            while not _try_lock(file):
+                if time.monotonic() > deadline:
+                    raise InputError(
+                        f"{self.path}: another job is writing this run.\nWait for it, or stop it."
+                    )
+                time.sleep(0.1)
+            yield
+
+    def rewind(self, config: dict[str, Any], steps: int, epochs: int) -> None:
+        """Make the folder that of an unfinished run, with so many steps and epochs logged."""
         files.write_json(self.path / CONFIG, {"format_version": FORMAT_VERSION, **config})
+        for path in [
+            self.path / SUMMARY,
+            *self.path.glob(".*.partial"),
+            *self.checkpoints.glob(".*.partial"),
+        ]:
+            path.unlink(missing_ok=True)
+        _cut_log(self.path / STEPS, "step", steps)
+        _cut_log(self.path / EPOCHS, "epoch", epochs)
 
-    def clear_if_unstarted(self) -> bool:
+    def has_begun(self) -> bool:
+        return (self.path / STEPS).is_file() and (self.path / STEPS).stat().st_size > 0
+
+    def clear_if_unstarted(self) -> None:
         """Empty the folder if no step was taken, so that the same command can be tried again."""
-        if (self.path / STEPS).stat().st_size:
-            return False
-        for name in (CONFIG, EPOCHS, STEPS):
-            (self.path / name).unlink()
-        return True
-
-    def _taken(self) -> InputError:
-        return InputError(
-            f"{self.path}: already exists, and train never overwrites.\n"
-            "Choose another --out, or delete it."
-        )
+        with suppress(InputError, OSError), self.locked(patience=0):
+            for name in () if self.has_begun() else (CONFIG, EPOCHS, STEPS, LOCK):
+                (self.path / name).unlink(missing_ok=True)
 
     def config(self) -> dict[str, Any]:
         if not (self.path / CONFIG).is_file():
             problem = f"has no {CONFIG}" if self.path.is_dir() else "no such folder"
             raise InputError(f"{self.path}: {problem}.\nGive the --out folder of a training run.")
-        return files.read_versioned(self.path / CONFIG, FORMAT_VERSION, {"task", "recipe", "data"})
+        return files.read_versioned(
+            self.path / CONFIG, FORMAT_VERSION, {"task", "recipe", "stretches", "data"}
+        )
 
     def log(self, name: str, line: dict[str, Any]) -> None:
         with (self.path / name).open("a", encoding="utf-8") as file:
             file.write(json.dumps(line) + "\n")
+
+    def flush_logs(self) -> None:
+        for name in (STEPS, EPOCHS):
+            files.flush(self.path / name)
 
     def epochs_logged(self) -> int:
         return len(self.finished(EPOCHS).read_bytes().splitlines())
@@ -84,6 +115,28 @@ class RunFolder:
         if not (self.path / name).is_file():
             raise InputError(
                 f"{self.path}: has no {name}, so the run is under way or was stopped early.\n"
-                "Wait for it, or train again."
+                f"Wait for it, or go on with `abreast resume {self.path}`."
             )
         return self.path / name
+
+
+def _try_lock(file: IO[str]) -> bool:
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    except OSError:  # some cluster file systems have no locks, which mustn't prevent training
+        pass
+    return True
+
+
+def _cut_log(path: Path, field: str, last: int) -> None:
+    """Keep the whole lines whose `field` is at most `last`."""
+    with path.open("a+b") as file:
+        file.seek(kept := 0)
+        with suppress(ValueError, KeyError, TypeError):
+            for line in file:
+                if not line.endswith(b"\n") or json.loads(line)[field] > last:
+                    break
+                kept += len(line)
+        file.truncate(kept)

@@ -49,18 +49,21 @@ class Ledger:
     def is_full(self) -> bool:
         return len(self._entries) >= self._group
 
-    def fetch(self) -> list[Entry]:
-        """The steps since the last fetch. They share the time spent waiting for the device."""
+    def fetch(self, *wishes: int) -> tuple[list[Entry], list[int]]:
+        """The steps since the last fetch, and the largest of each wish that any rank has.
+
+        The steps share the time spent waiting for the device.
+        """
         entries, self._entries, started = self._entries, [], time.perf_counter()
         sums, self._sums = torch.stack(self._sums).tolist(), []
         waited = (time.perf_counter() - started) / len(entries)
         seconds = waited + sum(entry.seconds for entry in entries) / len(entries)
-        slowest = self._world.stack(torch.tensor(seconds)).max().item()
+        slowest, *agreed = self._world.stack(torch.tensor([seconds, *wishes])).amax(0).tolist()
         self._group = min(MOST_STEPS_PER_GROUP, int(SECONDS_PER_GROUP / slowest))
         return [
             replace(entry, seconds=entry.seconds + waited, total=total, labels=int(labels))
             for entry, (total, labels) in zip(entries, sums, strict=True)
-        ]
+        ], [int(wish) for wish in agreed]
 
 
 def check_finite(entry: Entry, precision: str) -> None:
@@ -68,5 +71,5 @@ def check_finite(entry: Entry, precision: str) -> None:
         wider = "pass --precision bf16 or fp32, " * (precision == "fp16")
         raise RunError(
             f"The loss became {entry.total} at step {entry.step.number}.\n"
-            f"Lower --lr, set --clip-norm, {wider}or scale the features down."
+            f"Train again with a lower --lr or with --clip-norm, {wider}or scale the features down."
         )

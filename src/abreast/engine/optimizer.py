@@ -25,6 +25,25 @@ class Optimizer:
         if recipe.precision == "fp16":
             self.scaling = torch.tensor([FIRST_LOSS_SCALE, 0], device=parameters[0].device)
 
+    def state(self, names: list[str]) -> dict[str, Tensor]:
+        """By the `names` of the parameters."""
+        found = {} if self.scaling is None else {"scaling": self.scaling}
+        for name, parameter in zip(names, self._parameters, strict=True):
+            found |= {f"{name}.{key}": value for key, value in self.inner.state[parameter].items()}
+        return found
+
+    def restore(self, names: list[str], state: dict[str, Tensor]) -> None:
+        parameters = dict(zip(names, self._parameters, strict=True))
+        for full_name, value in state.items():
+            name, _, key = full_name.rpartition(".")
+            if not name:
+                self.scaling = value.to(self._parameters[0].device, copy=True)
+                continue
+            own = parameters[name]
+            # Fused steps need their state laid out in memory as the parameter is.
+            kept = value.to(own.device) if key == "step" else own
+            self.inner.state[own][key] = torch.empty_like(kept).copy_(value)
+
     def scaled(self, loss: Tensor) -> Tensor:
         return loss if self.scaling is None else loss * self.scaling[0]
 

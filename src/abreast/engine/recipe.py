@@ -81,6 +81,9 @@ class Runtime(Options):
     data_on: Literal["auto", "gpu", "pinned", "host"] = option(
         "auto", "For nodes on a GPU: where the graph and its features sit."
     )
+    stall_timeout: float = option(
+        600.0, "Seconds after which a step or a silent process counts as stuck.", at_least=1
+    )
 
 
 @dataclass(frozen=True)
@@ -88,3 +91,8 @@ class TrainingRuntime(Runtime):
     max_steps: int | None = option(
         None, "Stop after this step. The schedule still follows --epochs.", at_least=1
     )
+    checkpoint_every: int | None = option(
+        None, "Also checkpoint after every so many steps.", at_least=1
+    )
+    checkpoint_minutes: float = option(5.0, "Time between checkpoints.", above=0)
+    max_restarts: int = option(3, "How often to start again after a worker dies.", at_least=0)

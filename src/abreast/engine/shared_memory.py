@@ -38,8 +38,8 @@ def pinned_copy(source: Tensor, world: World) -> Tensor:
     """One page-locked copy for the machine, which Triton kernels can read in place."""
     problem = ""
     try:
-        copy = _shared(source.shape, source.dtype, world, _memory_file)
-        share = world.share(len(source))
+        copy = _shared(source.shape, source.dtype, world.machine, _memory_file)
+        share = world.machine.share(len(source))
         copy[share] = source[share]
         _lock(copy, world.device)
         _check_readable(copy[share], world.device)

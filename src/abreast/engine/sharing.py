@@ -9,7 +9,7 @@ from torch import Tensor
 from abreast.engine.shared_memory import on_disk
 from abreast.engine.transfer import moved
 from abreast.progress import Progress
-from abreast.world import World
+from abreast.world import BYTES_PER_MESSAGE, World, even_part
 
 LARGEST_COPIED_TABLE, LARGEST_PRIVATE_TABLE = 2**23, 2**30  # bytes
 FEWEST_CHUNKS_SHOWN = 8
@@ -36,23 +36,37 @@ class Sharing:
         return self._world.concatenate(torch.cat(parts))
 
     def map_table(self, compute: Compute, ids: Tensor, chunk: int) -> Tensor:
-        """Like `map_rows`, but ranks map one copy of a large table, which may exceed RAM.
+        """Like `map_rows`, but a machine maps one copy of a large table, which may exceed RAM.
 
         Each id must have one row.
         """
         sample = compute(ids[:0])
         shape = torch.Size([len(ids), *sample.shape[1:]])
-        size, is_alone = shape.numel() * sample.itemsize, self._world.size == 1
+        size, machine = shape.numel() * sample.itemsize, self._world.machine
         if size <= LARGEST_COPIED_TABLE:
             return self.map_rows(compute, ids, chunk)
-        if is_alone and size <= LARGEST_PRIVATE_TABLE:
+        if machine.size == 1 and size <= LARGEST_PRIVATE_TABLE:
             table = torch.empty(shape, dtype=sample.dtype)
         else:
-            table = on_disk(shape, sample.dtype, self._world)
+            table = on_disk(shape, sample.dtype, machine)
         for start, rows in self._own_rows(compute, ids, chunk):
             table[start : start + len(rows)] = rows
+        if self._world.spans_machines:
+            self._fill_from_other_machines(table)
         self._world.barrier()
         return table
+
+    def _fill_from_other_machines(self, table: Tensor) -> None:
+        world = self._world
+        local = range(world.rank - world.machine.rank, world.size)[: world.machine.size]
+        for source in range(world.size):
+            share = table[even_part(len(table), world.size, source)]
+            for part in share.split(max(1, BYTES_PER_MESSAGE // table[0].nbytes)):
+                rows = world.broadcast(
+                    source, part if source == world.rank else part.new_empty(part.shape)
+                )
+                if source not in local and world.machine.leads:
+                    part.copy_(rows)
 
     def _own_rows(self, compute: Compute, ids: Tensor, chunk: int) -> Iterator[tuple[int, Tensor]]:
         share = self._world.share(len(ids))

@@ -1,6 +1,7 @@
 """One optimiser step, with the gradient that a single process would compute."""
 
 import inspect
+import math
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Generic
 
@@ -16,11 +17,12 @@ from abreast.engine.plan import Step
 from abreast.engine.recipe import Recipe
 from abreast.engine.statistics import RunningStatistics
 from abreast.engine.task import Batch, Task
-from abreast.engine.transfer import moved
-from abreast.errors import InputError
+from abreast.engine.transfer import copies, moved
+from abreast.errors import InputError, RunError
 from abreast.world import World
 
 HALVES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+_REHEARSAL = "rehearsal"
 
 
 def dtype_of(recipe: Recipe) -> torch.dtype:
@@ -43,7 +45,8 @@ class Trainer(Generic[Batch]):
         if recipe.precision == "bf16" and not supports_bf16(world.device):
             raise InputError(f"{world.device} is too old for bfloat16.\nPass --precision fp16.")
         self.model = initial_model(task, recipe, world.device)
-        self.parameters = [p for p in self.model.parameters() if p.requires_grad]
+        trained = {name: p for name, p in self.model.named_parameters() if p.requires_grad}
+        self._names, self.parameters = list(trained), list(trained.values())
         self.optimizer = Optimizer(self.parameters, recipe)
         objective = _Objective(task, self.model, self.parameters, HALVES.get(recipe.precision))
         self.placement = Placement(recipe.micro_batches, world)
@@ -51,6 +54,30 @@ class Trainer(Generic[Batch]):
         self._objective: nn.Module = objective
         if world.size > 1:
             self._objective = _distributed(objective, overlap=not self._statistics.is_synchronised)
+            for buffer in self.model.buffers():  # machines read first weights from their own files
+                buffer.copy_(world.broadcast(0, buffer))
+
+    def state(self) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+        """Copies of the model's and the optimiser's."""
+        return copies(self.model.state_dict()), copies(self.optimizer.state(self._names))
+
+    def restore(self, model: dict[str, Tensor], optimizer: dict[str, Tensor]) -> None:
+        try:
+            self.model.load_state_dict(model)
+        except RuntimeError as error:
+            raise InputError(
+                f"The checkpoint doesn't fit the model ({' '.join(str(error).split())[:300]})."
+                "\nRestore the run's own config.json and checkpoints."
+            ) from None
+        self.optimizer.restore(self._names, optimizer)
+
+    def check_weights(self, step: int) -> None:
+        """A step's loss shows only that the weights before it were sound."""
+        if not nn.utils.get_total_norm(self.parameters, math.inf).isfinite():
+            raise RunError(
+                f"The weights aren't finite after step {step}.\n"
+                "Train again with a lower --lr or with --clip-norm."
+            )
 
     def load(self, step: Step) -> list[Batch]:
         """This rank's share of each of its micro-batches."""
@@ -109,6 +136,9 @@ class _Objective(nn.Module):
         self.task, self.model, self.trained, self.half_type = task, model, trained, half
 
     def forward(self, batch: Any) -> tuple[Tensor, Tensor]:
+        if batch is _REHEARSAL:  # gradients then arrive from the last parameter to the first
+            total = torch.stack([p.flatten()[:0].sum() for p in self.trained]).sum()
+            return total, total.detach()
         kind = "cuda" if self.trained[0].is_cuda else "cpu"
         with torch.autocast(kind, self.half_type) if self.half_type else nullcontext():
             loss = self.task.loss(self.model, batch)
@@ -138,4 +168,8 @@ def _distributed(objective: nn.Module, overlap: bool) -> DistributedDataParallel
         # Norms exchange sums during that pass, and two exchanges at once can deadlock NCCL.
         # A single bucket is sent when the last gradient is in, which is after every norm's.
         settings["bucket_cap_mb"] = sum(p.nbytes for p in objective.parameters()) // 2**20 + 1
-    return DistributedDataParallel(objective, **settings)
+    wrapped = DistributedDataParallel(objective, **settings)
+    # It regroups its buckets after the first pass, which changes the order of the ranks' sums.
+    # The first step of a resumed run would then round differently than it did in an unbroken one.
+    wrapped(_REHEARSAL)[0].backward()
+    return wrapped

@@ -1,7 +1,7 @@
 """Bringing batches to the device."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Generic, TypeVar
 
 import torch
@@ -23,6 +23,12 @@ def map_tensors(function: Callable[[Tensor], Tensor], batch: Any) -> Any:
         fields = {f.name: getattr(batch, f.name) for f in dataclasses.fields(batch)}
         return dataclasses.replace(batch, **map_tensors(function, fields))
     return batch
+
+
+def copies(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """On the CPU, and plain enough for a file."""
+    plain = torch.contiguous_format
+    return {n: t.detach().to("cpu", copy=True, memory_format=plain) for n, t in tensors.items()}
 
 
 def moved(batch: Batch, device: torch.device) -> Batch:

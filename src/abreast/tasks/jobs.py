@@ -1,6 +1,6 @@
 """What each process does for each command."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,8 @@ from torch import nn
 from abreast.data.store import Facts, Store
 from abreast.engine import loop, matching
 from abreast.engine.folder import RunFolder
-from abreast.engine.recipe import Recipe
+from abreast.engine.journal import Request, opened
+from abreast.engine.recipe import Recipe, TrainingRuntime
 from abreast.engine.sharing import Sharing
 from abreast.engine.site import Site
 from abreast.engine.task import reported
@@ -45,11 +46,13 @@ class Setup:
 
 
 def train(
-    setup: Setup, run: RunFolder, max_steps: int | None, world: World, progress: Progress
+    setup: Setup, request: Request, runtime: TrainingRuntime, world: World, progress: Progress
 ) -> dict[str, Any]:
-    return loop.Training(setup.open(world, progress), setup.recipe, run, world, progress).fit(
-        max_steps
-    )
+    with opened(request, world, progress) as journal:
+        recipe = setup.recipe.for_trained_model() if journal.start else setup.recipe
+        setup = replace(setup, recipe=replace(recipe, epochs=journal.epochs))
+        task = setup.open(world, progress)
+        return loop.Training(task, setup.recipe, journal, world, progress).fit(runtime)
 
 
 def evaluate(

@@ -1,6 +1,5 @@
 """From the data that a user names to a store, converting it only when it is new or has changed."""
 
-import errno
 import hashlib
 import json
 import os
@@ -117,7 +116,7 @@ def _convert(
             facts = kind.convert(data, reading, writer, progress)
             writer.finish(kind.name, facts, reading.identity(), source)
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+        if error.errno not in files.NO_ROOM:
             raise
         raise RunError(
             f"{folder.parent}: has no room for the store of {data}.\nFree some space, or choose a "
