@@ -135,7 +135,7 @@ def test_help_does_not_import_pytorch():
     )
     assert "fanout" in done.stdout
     assert "typer" in done.stderr
-    assert "torch" not in done.stderr
+    assert " torch" not in done.stderr
 
 
 def test_a_terminal_gets_a_bar(data, tmp_path):

@@ -11,7 +11,7 @@ from tests.molecules import binary_columns, graph_setup, save_table
 from tests.pictures import detector_setup, save_voc, tiny_cfg, write
 from tests.ranks import assert_same_outcome, lines, run_all, train
 
-TASKS, PAUSE = ("nodes", "graphs", "detector"), 4
+TASKS, PAUSE = ("nodes", "graphs", "detector"), 5
 
 
 @pytest.fixture(scope="module")
