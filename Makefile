@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test lint
+.PHONY: install demo test lint bench
 
 install: $(INSTALLED)
 
@@ -19,6 +19,12 @@ demo: $(INSTALLED)
 # Two files at a time, each on one thread unless a test asks for more.
 test: $(INSTALLED)
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# DATA is a folder with ogbg_molhiv/, bccd/ and darknet/. Peers and synthetic graphs go to WORK.
+DATA ?= $(ABREAST_TEST_DATA)
+WORK ?= ../abreast-bench
+bench: $(INSTALLED)
+	$(BIN)/python benchmarks/bench.py --work "$(WORK)" --data "$(DATA)" $(ONLY)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

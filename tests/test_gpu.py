@@ -68,6 +68,13 @@ def test_node_models_equal_the_cpu_wherever_the_data_is(tmp_path, model, data_on
     assert f"Data on {data_on.replace('auto', 'gpu')}" in notes
 
 
+def test_labor_equals_the_cpu(tmp_path):
+    setup = setup_of("sage", tmp_path)
+    assert_equals_the_cpu(
+        replace(setup, recipe=replace(setup.recipe, sampler="labor")), gpus(1), tmp_path
+    )
+
+
 def test_a_partial_cache_and_streamed_layers_equal_the_cpu(tmp_path, monkeypatch):
     cache = residence.most_read_rows
     monkeypatch.setattr(residence, "most_read_rows", lambda *given: cache(*given[:3], 40))

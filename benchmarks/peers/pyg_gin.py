@@ -1,4 +1,4 @@
-"""OGB's GIN with a virtual node in PyG. Usage: FOLDER BATCH STEPS. Prints each step's seconds."""
+"""OGB's GIN with a virtual node in PyG. Usage: FOLDER BATCH STEPS. Prints its timing as JSON."""
 
 import itertools
 import json
@@ -14,7 +14,7 @@ from torch_geometric.data import Batch, Data
 from torch_geometric.loader import DataLoader
 from torch_geometric.nn import GINEConv, global_add_pool, global_mean_pool
 
-WIDTH, LAYERS = 300, 5
+WIDTH, LAYERS, WARM_UP = 300, 5, 5
 
 
 def embeddings(*sizes: int) -> nn.ModuleList:
@@ -69,12 +69,12 @@ def main(folder: Path, batch: int, steps: int) -> None:
     model, loader = Model(), DataLoader(training_graphs(folder), batch, shuffle=True)
     optimizer = torch.optim.Adam(model.parameters(), 0.001)
     marks = [time.perf_counter()]
-    for graphs in itertools.islice(loader, steps):
+    for graphs in itertools.islice(loader, WARM_UP + steps):
         optimizer.zero_grad()
         functional.binary_cross_entropy_with_logits(model(graphs)[:, 0], graphs.y).backward()
         optimizer.step()
         marks.append(time.perf_counter())
-    print(json.dumps(np.diff(marks).tolist()))
+    print(json.dumps({"step": np.diff(marks)[WARM_UP:].mean()}))
 
 
 if __name__ == "__main__":

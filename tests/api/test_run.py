@@ -1,4 +1,5 @@
 import csv
+import json
 import shutil
 
 import numpy as np
@@ -120,3 +121,10 @@ def test_paths_may_start_with_a_tilde_and_must_be_paths(data, tmp_path, monkeypa
     assert abreast.train("nodes", "~/graph.npz", out="~/run", max_steps=1).path == tmp_path / "run"
     with pytest.raises(InputError, match="Expected a path, not a dict"):
         abreast.train("graphs", GRAPH, out="~/other")
+
+
+def test_profile_writes_a_trace_of_five_steps(data, tmp_path):
+    run = abreast.train("nodes", data, out=tmp_path / "run", profile=True, **RECIPE)
+    events = json.loads((run.path / "trace.json").read_text())["traceEvents"]
+    steps = [event["name"] for event in events if event.get("name", "").startswith("ProfilerStep")]
+    assert steps == [f"ProfilerStep#{step}" for step in range(5, 10)]

@@ -128,6 +128,24 @@ def test_matrix_products_equal_the_reference(backend, groups, rows, inputs, outp
     )
 
 
+@pytest.mark.parametrize("rows", [777, 20_001])
+def test_a_product_with_its_activation_equals_the_two_apart(use_threads, rows):
+    use_threads(2)
+    # Multiples of 1/8 add exactly, so no rounding decides what ReLU cuts.
+    x, weight, bias, upstream = (
+        (torch.randint(-8, 9, shape) / 8).requires_grad_()
+        for shape in [(rows, 6), (10, 3), (10,), (rows, 10)]
+    )
+    activation = Activation(torch.arange(rows) * 5, True, 0.5, 7)
+    outs = (
+        cpu.linear(x, weight, bias, 2, activation),
+        reference.activate(reference.linear(x, weight, bias, 2), activation),
+    )
+    torch.testing.assert_close(
+        *([out, *torch.autograd.grad(out, [x, weight, bias], upstream)] for out in outs)
+    )
+
+
 def test_a_buffer_is_reused_only_after_its_last_view_is_gone():
     buffers.release()
     first = buffers.empty(torch.float32, 2000, 1000)

@@ -7,7 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
+from abreast import keys
 from abreast.kernels import cpu, reference
+from abreast.kernels.reference.sampling import keep_lowest
 
 
 def lists(counts):
@@ -69,6 +71,33 @@ def test_samples_depend_neither_on_threads_nor_on_the_other_nodes(use_threads):
         use_threads(count)
         assert torch.equal(sample_places(nodes, 50, 10, key=3), expected)
         assert torch.equal(sample_places(nodes[::3].flip(0), 50, 10, key=3), expected[::3].flip(0))
+
+
+def shared(backend, neighbors, *others):
+    if backend is cpu:
+        return cpu.sample_shared(neighbors, *others)
+    return keep_lowest(*backend.sample(neighbors, *others[:3], -1, 0), *others[3:])
+
+
+@given(
+    st.lists(st.integers(0, 40) | st.just(700), max_size=12),
+    st.sampled_from([1, 3, 150]),
+    st.integers(0, 2**63 - 1),
+)
+def test_labor_takes_the_neighbors_with_the_lowest_numbers(backend, counts, fanout, key):
+    neighbors, nodes, starts, sizes = lists(counts)
+    neighbors = neighbors * 7 % 500  # with repeats, whose numbers tie
+    offsets, sources = shared(backend, neighbors, nodes, starts, sizes, fanout, key)
+    for i, own in enumerate(neighbors.split(counts) if counts else ()):
+        order = (keys.numbers(key, own.numpy()) >> 33).argsort(kind="stable")
+        expected = [int(nodes[i]), *own[order[:fanout]].tolist()]
+        assert sources[offsets[i] : offsets[i + 1]].tolist() == expected
+
+
+def test_under_labor_every_subset_of_neighbors_is_equally_likely():
+    draws = (cpu.sample_shared(*lists([7]), 3, keys.derive(0, n))[1][1:] for n in range(5000))
+    seen = Counter(tuple(sorted(draw.tolist())) for draw in draws)
+    assert stats.chisquare([seen[s] for s in itertools.combinations(range(7), 3)]).pvalue > 0.001
 
 
 ids = st.integers(0, 30) | st.integers(0, 2**40)

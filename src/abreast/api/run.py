@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from abreast import torchrun
-from abreast.api import own_data
+from abreast.api import own_data, scaling
 from abreast.api.kinds import kind_named
 from abreast.data.output import check_destination
 from abreast.data.splits import ALL, SPLITS
@@ -81,7 +81,7 @@ class Run:
                 store = self._other_store(data, reading | {"scored_split": split}, progress)
                 if store.facts.get("split_by") in ("scaffold", "random"):
                     progress.note(f"Scoring the {split} split only; --split all scores every row")
-            setup = self._setup(store, devices, for_training=False, **changes)
+            setup = self._setup(store, devices.data_on, for_training=False, **changes)
             self._kind.check_scorable(store, setup.recipe, setup.trained_on, split, progress)
             return launch(partial(jobs.evaluate, setup, self._folder, split), devices, progress)
 
@@ -102,7 +102,7 @@ class Run:
             else:
                 source, reading = self._source(data, reading)
                 store = stack.enter_context(inputs_for(kind, source, reading, progress))
-            setup = self._setup(store, devices, for_training=False)
+            setup = self._setup(store, devices.data_on, for_training=False)
             job = partial(jobs.predict, setup, self._folder, out, kind.predicting.take_from(given))
             launch(job, devices, progress)
         return out
@@ -127,8 +127,7 @@ class Run:
         A single GPU is compared with the CPU.
         The result has `matches`, and the largest differences in `losses`, `gradients`, `weights`.
         """
-        if torchrun.seat():
-            raise InputError("verify starts its own processes.\nRun it without torchrun.")
+        _refuse_torchrun("verify")
         several, _ = self._options(runtime, Options)
         if len(several) == 1 and several.each[0].type == "cpu":
             raise InputError(
@@ -139,17 +138,41 @@ class Run:
             several, each=several.each[:1] if len(several) > 1 else (torch.device("cpu"),)
         )
         with showing_progress(quiet) as progress:
-            data = path_of(self._kind, data, {}, progress)
-            store = (
-                self._own_store(progress) if data is None else self._other_store(data, {}, progress)
-            )
-            setup = self._setup(store, several, for_training=True, precision="fp64")
+            store = self._training_store(data, progress)
+            setup = self._setup(store, several.data_on, for_training=True, precision="fp64")
             job = partial(jobs.trace, setup, STEPS_VERIFIED)
             traces = []
             for devices in (one, several):
                 progress.note(f"Taking the first steps in float64 on {devices}")
                 traces.append(launch(job, devices, progress))
         return compare(*traces)
+
+    def scale(
+        self,
+        data: Any = None,
+        *,
+        devices: Any,
+        epochs: int | None = None,
+        quiet: bool = False,
+        **runtime: Any,
+    ) -> dict[str, Any]:
+        """Time the recipe on each count of `devices`, such as "1,2,4": `{"rows", "verdict"}`.
+
+        With `epochs`, also train that long on each, and add the test score.
+        """
+        _refuse_torchrun("scale")
+        scaling.parse_counts(devices)
+        given = collect([Runtime, self._kind.recipe], runtime | {"epochs": epochs})
+        collect([Runtime], runtime)
+        with showing_progress(quiet) as progress:
+            store, chosen = self._training_store(data, progress), Runtime.take_from(given)
+            scored = {"eval": "exact"} if epochs and self.config["recipe"]["eval"] == "none" else {}
+            setup = self._setup(store, chosen.data_on, for_training=bool(epochs), **scored)
+            return scaling.scale(setup, self.config, devices, chosen, given.get("epochs"), progress)
+
+    def _training_store(self, data: Any, progress: Progress) -> Store:
+        path = path_of(self._kind, data, {}, progress)
+        return self._own_store(progress) if path is None else self._other_store(path, {}, progress)
 
     def _options(
         self, options: dict[str, Any], group: type[Options]
@@ -159,15 +182,13 @@ class Run:
         own = {name: value for name, value in given.items() if name not in asdict(Runtime())}
         return choose_devices(Runtime.take_from(given)), own
 
-    def _setup(
-        self, store: Store, devices: Devices, for_training: bool, **changes: Any
-    ) -> jobs.Setup:
+    def _setup(self, store: Store, data_on: str, for_training: bool, **changes: Any) -> jobs.Setup:
         kind, trained_on = self._kind, self.config["data"]["facts"]
         kind.check_fits(store, trained_on)
         recipe = kind.recipe.take_from(self.config["recipe"] | changes)
         recipe = recipe if for_training else recipe.for_trained_model()
         return jobs.Setup(
-            kind, store, kind.settle(recipe, trained_on, Progress()), trained_on, devices.data_on
+            kind, store, kind.settle(recipe, trained_on, Progress()), trained_on, data_on
         )
 
     def _files_to_keep(self, data: Path | None, given: dict[str, Any]) -> list[Path]:
@@ -197,3 +218,8 @@ class Run:
 
     def _own_store(self, progress: Progress, **limits: int) -> Store:
         return own_data.find(self._kind, self.config["data"], self.path, progress, None, limits)[0]
+
+
+def _refuse_torchrun(command: str) -> None:
+    if torchrun.seat():
+        raise InputError(f"{command} starts its own processes.\nRun it without torchrun.")

@@ -2,12 +2,13 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 import abreast
 from abreast.cli.flags import with_flags
+from abreast.cli.printing import print_classes, print_scaling, print_summary
 from abreast.engine.recipe import Recipe, Runtime, TrainingRuntime
 from abreast.errors import RunError, counted
 from abreast.options import Options
@@ -15,9 +16,6 @@ from abreast.tasks.detector.recipe import Detecting, DetectorReading, DetectorRe
 from abreast.tasks.graphs.recipe import GraphReading, GraphRecipe, MoleculeColumns
 from abreast.tasks.nodes.recipe import NodePredicting, NodeReading, NodeRecipe
 from abreast.tasks.resuming import Resuming
-
-if TYPE_CHECKING:
-    from abreast.api import Run
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 train_app = typer.Typer(no_args_is_help=True, help="Train a model. Name the task, then the data.")
@@ -31,6 +29,7 @@ OtherData = Annotated[
     Path | None, typer.Argument(metavar="DATA", help="Default: the data that it was trained on.")
 ]
 Quiet = Annotated[bool, typer.Option("--quiet", help="Show no progress.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 
 def _print_version(wanted: bool) -> None:
@@ -60,7 +59,7 @@ def _add_training(task: str, recipe: type[Recipe], reading: type[Options], what:
         quiet: Quiet = False,
         **options: Any,
     ) -> None:
-        _print_summary(abreast.train(task, data, out=out, config=config, quiet=quiet, **options))
+        print_summary(abreast.train(task, data, out=out, config=config, quiet=quiet, **options))
 
 
 def _add_preparing(task: str, reading: type[Options], what: str) -> None:
@@ -85,22 +84,6 @@ _add_preparing("nodes", NodeReading, "One large graph.")
 _add_preparing("graphs", GraphReading, "Molecules or other small graphs.")
 
 
-def _print_classes(result: dict[str, Any]) -> None:
-    for name, score in result.get("per_class", {}).items():
-        if score is not None:
-            print(f"  {name}: {score:.4f}")
-
-
-def _print_summary(run: "Run") -> None:
-    summary = run.summary
-    if summary["valid"] is not None:
-        print(f"Best epoch: {summary['best_epoch']}")
-        print(f"Validation {summary['metric']}: {summary['valid']:.4f}")
-        print(f"Test {summary['metric']}: {summary['test']:.4f}")
-        _print_classes(summary)
-    print(f"Run: {run.path}")
-
-
 @app.command()
 @with_flags(Resuming=Resuming, Runtime=TrainingRuntime)
 def resume(
@@ -112,7 +95,7 @@ def resume(
     **options: Any,
 ) -> None:
     """Go on with a run from its newest checkpoint, on any devices, or make it longer."""
-    _print_summary(abreast.resume(run, data, quiet=quiet, **options))
+    print_summary(abreast.resume(run, data, quiet=quiet, **options))
 
 
 @app.command()
@@ -127,7 +110,7 @@ def demo(
     """Train on a small synthetic graph, offline."""
     run = abreast.demo(out=out, quiet=quiet, **runtime)
     print("Data: a synthetic graph")
-    _print_summary(run)
+    print_summary(run)
 
 
 @app.command()
@@ -142,7 +125,7 @@ def evaluate(
         str | None, typer.Option(metavar="exact|sampled", help="For nodes. Default: the run's.")
     ] = None,
     metric: Annotated[str | None, typer.Option(help="Default: the run's.")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+    as_json: AsJson = False,
     quiet: Quiet = False,
     **options: Any,
 ) -> None:
@@ -153,7 +136,7 @@ def evaluate(
         print(json.dumps(result))
     else:
         print(f"{split} {result['metric']}: {result['score']:.4f}")
-        _print_classes(result)
+        print_classes(result)
 
 
 @app.command()
@@ -184,6 +167,22 @@ def verify(run: RunPath, data: OtherData = None, quiet: Quiet = False, **runtime
 
 
 @app.command()
+@with_flags(Runtime=Runtime)
+def scale(
+    run: RunPath,
+    devices: Annotated[str, typer.Option(metavar="1,2,4", help="Counts of devices, or cpu:1,2.")],
+    data: OtherData = None,
+    epochs: Annotated[int | None, typer.Option(help="Also train this long, and test.")] = None,
+    as_json: AsJson = False,
+    quiet: Quiet = False,
+    **runtime: Any,
+) -> None:
+    """Measure what more devices would buy a run's recipe."""
+    result = abreast.Run(run).scale(data, devices=devices, epochs=epochs, quiet=quiet, **runtime)
+    print(json.dumps(result)) if as_json else print_scaling(result)
+
+
+@app.command()
 def export(
     run: RunPath,
     format: Annotated[str, typer.Option(metavar="darknet", help="The format.")],
@@ -201,7 +200,7 @@ def import_darknet(
     out: Annotated[Path, typer.Option(help="A new folder for the run.")],
 ) -> None:
     """Make a run of a trained Darknet model."""
-    _print_summary(abreast.import_darknet(cfg, weights, names=names, out=out))
+    print_summary(abreast.import_darknet(cfg, weights, names=names, out=out))
 
 
 @app.command()

@@ -22,7 +22,9 @@ def with_flags(**panels: type[Options]) -> Callable[[Command], Command]:
         for panel, group in panels.items():
             for each in settable(group):
                 declared[each.name] = each, "Several tasks" if each.name in declared else panel
-        added = [_parameter(*each) for each in declared.values()]
+        added = [
+            _parameter(*each) for name, each in declared.items() if name not in signature.parameters
+        ]
         command.__signature__ = signature.replace(parameters=own + added)  # type: ignore[attr-defined]
         command.__annotations__ = {p.name: p.annotation for p in own + added}
         return command

@@ -19,7 +19,7 @@ from abreast.errors import InputError
 FORMAT_VERSION = 1
 CONFIG, SUMMARY, WEIGHTS = "config.json", "summary.json", "model.safetensors"
 STEPS, EPOCHS = "steps.jsonl", "epochs.jsonl"
-LOCK = ".lock"
+LOCK, TRACE = ".lock", "trace.json"
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from abreast.engine.checkpoint import Checkpoint, Position
-from abreast.engine.folder import EPOCHS, STEPS
+from abreast.engine.folder import EPOCHS, STEPS, TRACE
 from abreast.engine.journal import Journal
 from abreast.engine.ledger import Entry, Ledger, check_finite, mean_loss
 from abreast.engine.plan import Plan
 from abreast.engine.prefetch import prefetching
+from abreast.engine.profiling import tracing
 from abreast.engine.recipe import Recipe, TrainingRuntime
 from abreast.engine.sharing import Sharing
 from abreast.engine.stopping import Stopped, StopRequest
@@ -69,12 +70,17 @@ class Training:
         ledger, steps = Ledger(self.world), self.plan.steps(last, after=self.at.step)
         every, seconds = runtime.checkpoint_every, 60 * runtime.checkpoint_minutes
         loading = self.trainer.load, steps, self.world.device, self.task.loads_on_device
-        started = time.perf_counter()
-        with prefetching(*loading) as batches:
+        trace = self.journal.run.path / TRACE if runtime.profile and self.world.leads else None
+        with (
+            tracing(trace, last - self.at.step, self.progress) as traced,
+            prefetching(*loading) as batches,
+        ):
+            started = time.perf_counter()
             for step, batch in batches:
                 waited = time.perf_counter() - started
                 sums = self.trainer.take(step, batch)
                 ledger.add(Entry(step, time.perf_counter() - started, waited), sums)
+                traced()
                 self.world.pace.step, started = step.number + 1, time.perf_counter()
                 is_due = bool(every) and step.number % (every or 1) == 0
                 if not (ledger.is_full or step.ends_epoch or step.number == last or is_due):

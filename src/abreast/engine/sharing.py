@@ -1,11 +1,13 @@
 """Evaluation shared among the ranks. Every id is computed once: nothing is padded or dropped."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 import torch
 from torch import Tensor
 
+from abreast.engine.recipe import Recipe
 from abreast.engine.shared_memory import on_disk
 from abreast.engine.transfer import moved
 from abreast.progress import Progress
@@ -26,6 +28,10 @@ class Sharing:
 
     def to_device(self, batch: Batch) -> Batch:
         return moved(batch, self._world.device)
+
+    def as_in_training(self, recipe: Recipe) -> int:
+        """How many examples a rank holds at once in a step, which is known to fit in memory."""
+        return math.ceil(recipe.batch_size / max(recipe.micro_batches, self._world.size))
 
     def map_rows(self, compute: Compute, ids: Tensor, chunk: int) -> Tensor:
         """The rows of all `ids`, in their order, on every rank's CPU. For final outputs.

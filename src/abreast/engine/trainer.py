@@ -110,8 +110,12 @@ class Trainer(Generic[Batch]):
             return self._objective.no_sync()
         return nullcontext()
 
+    @property
+    def synchronises_norm(self) -> bool:
+        return self._statistics.is_synchronised
+
     def describe_placement(self) -> str:
-        if not self._statistics.is_synchronised:
+        if not self.synchronises_norm:
             return str(self.placement)
         return (
             f"{self.placement}, with batch norm synchronised "

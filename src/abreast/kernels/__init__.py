@@ -15,6 +15,7 @@ from torch import Tensor
 
 from abreast.kernels import cpu, reference
 from abreast.kernels.activation import Activation
+from abreast.kernels.reference.sampling import keep_lowest
 from abreast.kernels.row_cache import RowCache
 
 __all__ = ["cpu", "reference"]
@@ -60,6 +61,20 @@ def sample(
     [nodes + 1] and node ids [edges]. For Triton, `neighbors` may be in pinned host memory.
     """
     return _backend(nodes).sample(neighbors, nodes, starts, counts, fanout, key)
+
+
+def sample_shared(
+    neighbors: Tensor, nodes: Tensor, starts: Tensor, counts: Tensor, fanout: int, key: int
+) -> tuple[Tensor, Tensor]:
+    """Like `sample`, but nodes tend to choose the same neighbours (Balin and Çatalyürek 2023).
+
+    A neighbour's number follows from `key` and its own id, and each node takes its `fanout`
+    neighbours with the lowest, in that order. That is still a uniform sample for each node.
+    """
+    if fanout > 0 and _backend(nodes) is cpu:
+        return cpu.sample_shared(neighbors, nodes, starts, counts, fanout, key)
+    offsets, sources = sample(neighbors, nodes, starts, counts, -1, key)
+    return (offsets, sources) if fanout < 0 else keep_lowest(offsets, sources, fanout, key)
 
 
 def relabel(nodes: Tensor, sources: Tensor) -> tuple[Tensor, Tensor]:
@@ -147,9 +162,14 @@ def normalize_gradient(g: Tensor, x: Tensor, mean: Tensor, scale: Tensor, fit: T
     return _backend(x).normalize_gradient(g, _readable(x), mean, scale, fit)
 
 
-def linear(x: Tensor, weight: Tensor, bias: Tensor, groups: int = 1) -> Tensor:
+def linear(
+    x: Tensor, weight: Tensor, bias: Tensor, groups: int = 1, activation: Activation | None = None
+) -> Tensor:
     """`x @ weight.T + bias` for `x` of [rows, groups * inputs] and `weight` of [outputs, inputs].
 
     Each of the `groups` parts of the output is computed from its own part of the input.
     """
-    return _backend(x).linear(x, weight, bias, groups)
+    if _backend(x) is cpu:
+        return cpu.linear(x, weight, bias, groups, activation)
+    out = _backend(x).linear(x, weight, bias, groups)
+    return activate(out, activation) if activation else out

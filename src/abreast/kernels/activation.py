@@ -1,6 +1,7 @@
 """What follows a layer, in a form that kernels can fuse with their own work."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from torch import Tensor
 
@@ -13,6 +14,9 @@ class Activation:
     relu: bool
     dropout: float = 0.0
     key: int = 0
+
+    def of_rows(self, rows: slice) -> Self:
+        return replace(self, row_ids=self.row_ids[rows])
 
     @property
     def drop_below(self) -> int:

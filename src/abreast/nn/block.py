@@ -7,6 +7,8 @@ from typing import ClassVar, Generic, TypeVar
 import torch
 from torch import Tensor, nn
 
+from abreast.kernels.activation import Activation
+
 Collected = TypeVar("Collected")
 
 
@@ -39,5 +41,5 @@ class GraphLayer(nn.Module, ABC, Generic[Collected]):
         """What `forward` needs of the input rows `x`."""
 
     @abstractmethod
-    def forward(self, collected: Collected) -> Tensor:
-        """[destinations, outputs]"""
+    def forward(self, collected: Collected, activation: Activation | None = None) -> Tensor:
+        """[destinations, outputs], after the activation if there is one."""

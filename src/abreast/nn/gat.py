@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from abreast import kernels
+from abreast.kernels.activation import Activation
 from abreast.nn.block import Block, GraphLayer
 
 
@@ -38,11 +39,14 @@ class Gat(GraphLayer[tuple[Tensor, Block]]):
         """Attention has parameters, so nothing can be summed ahead."""
         return x, block
 
-    def forward(self, collected: tuple[Tensor, Block]) -> Tensor:
+    def forward(
+        self, collected: tuple[Tensor, Block], activation: Activation | None = None
+    ) -> Tensor:
         x, block = collected
         by_head = self.lin.weight.unflatten(0, (self.heads, -1))  # [heads, width, inputs]
         queries = [(att[0, :, :, None] * by_head).sum(1) for att in (self.att_src, self.att_dst)]
         sums = kernels.attend(x, block.offsets, block.sources, *queries).flatten(1)
         if self.average:
-            return kernels.linear(sums, by_head.transpose(0, 1).flatten(1) / self.heads, self.bias)
-        return kernels.linear(sums, self.lin.weight, self.bias, groups=self.heads)
+            weight = by_head.transpose(0, 1).flatten(1) / self.heads
+            return kernels.linear(sums, weight, self.bias, 1, activation)
+        return kernels.linear(sums, self.lin.weight, self.bias, self.heads, activation)

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from abreast import kernels
+from abreast.kernels.activation import Activation
 from abreast.nn.block import Block, GraphLayer
 
 
@@ -37,5 +38,5 @@ class Gcn(GraphLayer[Tensor]):
         """[destinations, inputs]: the normalised sums."""
         return kernels.aggregate(x, block.offsets, block.sources, block.weights)
 
-    def forward(self, collected: Tensor) -> Tensor:
-        return kernels.linear(collected, self.lin.weight, self.bias)
+    def forward(self, collected: Tensor, activation: Activation | None = None) -> Tensor:
+        return kernels.linear(collected, self.lin.weight, self.bias, 1, activation)

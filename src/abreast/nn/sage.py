@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from abreast import kernels
+from abreast.kernels.activation import Activation
 from abreast.nn.block import Block, GraphLayer
 
 
@@ -31,6 +32,6 @@ class Sage(GraphLayer[Tensor]):
         sums = kernels.aggregate(x, halves, block.sources, block.weights)
         return sums.view(len(starts), 2 * x.shape[1])
 
-    def forward(self, collected: Tensor) -> Tensor:
+    def forward(self, collected: Tensor, activation: Activation | None = None) -> Tensor:
         weight = torch.cat([self.lin_r.weight, self.lin_l.weight], 1)
-        return kernels.linear(collected, weight, self.lin_l.bias)
+        return kernels.linear(collected, weight, self.lin_l.bias, 1, activation)

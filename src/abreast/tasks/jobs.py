@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from abreast.data.store import Facts, Store
-from abreast.engine import loop, matching
+from abreast.engine import loop, matching, timing
 from abreast.engine.folder import RunFolder
 from abreast.engine.journal import Request, opened
 from abreast.engine.recipe import Recipe, TrainingRuntime
@@ -77,3 +77,7 @@ def predict(
 
 def trace(setup: Setup, steps: int, world: World, progress: Progress) -> matching.Trace:
     return matching.trace(Trainer(setup.open(world, progress), setup.recipe, world), steps)
+
+
+def time_steps(setups: list[Setup], world: World, progress: Progress) -> list[timing.Timing]:
+    return [timing.time_steps(setup.open(world), setup.recipe, world) for setup in setups]

@@ -97,6 +97,16 @@ def test_the_first_fanout_is_the_targets_hop_and_hops_sample_afresh(data):
     assert set(nodes.node_ids[1].tolist()) != set(nodes.node_ids[0][middle.sources[:6]].tolist())
 
 
+def test_labor_reads_fewer_rows(data):
+    plain, labor = (
+        task_and_model(node_setup(data, sampler=s))[0].graph for s in ("neighbor", "labor")
+    )
+    rows = [
+        sum(len(g.rows_read(torch.arange(40), (2,), k)) for k in range(20)) for g in (plain, labor)
+    ]
+    assert rows[1] < 0.9 * rows[0]
+
+
 def test_dropout_acts_in_training_only(data):
     task, model = task_and_model(node_setup(data, fanout=-1))
     first, second = (task.load(torch.arange(9), key)[0] for key in (1, 2))

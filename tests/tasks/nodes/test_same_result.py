@@ -18,6 +18,7 @@ CASES = {
     "sage": ({}, {}),
     "gcn": ({}, {"model": "gcn", "weight_decay": 5e-4}),
     "gat": ({}, {"model": "gat", "heads": 3}),
+    "labor": ({}, {"sampler": "labor"}),
     "sampled evaluation": ({}, {"eval": "sampled"}),
     "4,097 nodes at batch 4,096": ({"nodes": 4300, "train": 4097}, {"batch_size": 4096}),
     **{

@@ -7,7 +7,7 @@ from abreast.kernels.cpu.messages import pass_messages
 from abreast.kernels.cpu.norm import moments, normalize, normalize_gradient, normalize_sums
 from abreast.kernels.cpu.pooling import add_to_runs, pool
 from abreast.kernels.cpu.products import linear
-from abreast.kernels.cpu.sampling import relabel, sample
+from abreast.kernels.cpu.sampling import relabel, sample, sample_shared
 from abreast.kernels.reference import gather
 
 __all__ = [
@@ -25,4 +25,5 @@ __all__ = [
     "pool",
     "relabel",
     "sample",
+    "sample_shared",
 ]

@@ -5,14 +5,16 @@ a page fault for every 4 kB, or keeps freed blocks that are just too small for t
 """
 
 import math
+import mmap
 import weakref
 from collections import deque
+from contextlib import suppress
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from abreast.kernels.cpu.compiling import CACHE_LINE, Array
+from abreast.kernels.cpu.compiling import Array
 
 SMALLEST_KEPT = 2**22  # bytes
 MOST_KEPT = 12
@@ -26,8 +28,8 @@ def empty(dtype: torch.dtype, *shape: int) -> Tensor:
     size = math.prod(shape) * dtype.itemsize
     if size < SMALLEST_KEPT:
         return torch.empty(shape, dtype=dtype)
-    block = _idle_block(size + CACHE_LINE)
-    lease = block[-block.ctypes.data % CACHE_LINE :][:size]
+    block = _idle_block(size)
+    lease = block[:size]
     weakref.finalize(lease, _idle.append, block)
     return torch.from_numpy(lease).view(dtype).view(shape).detach()
 
@@ -41,7 +43,14 @@ def _idle_block(size: int) -> Array:
         if size <= len(block) <= 2 * size:
             return block
         _idle.append(block)
-    return np.empty(int(size * HEADROOM), np.uint8)
+    # Mapped, so that a dropped block goes back to the system and leaves no hole in the heap.
+    try:
+        memory = mmap.mmap(-1, int(size * HEADROOM), mmap.MAP_PRIVATE)
+    except (OSError, OverflowError):
+        raise MemoryError from None
+    with suppress(AttributeError, OSError):
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(memory, np.uint8)
 
 
 def release() -> None:

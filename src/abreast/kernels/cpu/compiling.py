@@ -82,6 +82,16 @@ def prefetch_ahead(x: Array, sources: Array, edge: int) -> None:
 
 
 @compiled
+def prefetch_run(values: Array, first: int, count: int) -> None:
+    """Start fetching the beginning of `values[first:first + count]`."""
+    start = np.int64(values.ctypes.data) + first * values.itemsize
+    for address in range(
+        start & -CACHE_LINE, start + min(count, 128) * values.itemsize, CACHE_LINE
+    ):
+        _prefetch(address)
+
+
+@compiled
 def number(key: Any, index: Any) -> np.uint64:
     """`keys.numbers` for one index."""
     x = (np.uint64(index) + np.uint64(1)) * np.uint64(keys.GOLDEN) + np.uint64(key)

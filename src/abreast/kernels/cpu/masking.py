@@ -28,18 +28,19 @@ def activate(x: Tensor, activation: Activation) -> Tensor:
 class _Activate(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, activation: Activation) -> Tensor:
-        out = _masked_rows(x, x, activation)
+        out = masked_rows(x, x, activation, buffers.empty(x.dtype, *x.shape))
         ctx.save_for_backward(out)
         ctx.activation = activation
         return out
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        return _masked_rows(gradient, ctx.saved_tensors[0], ctx.activation), None
+        out = buffers.empty(gradient.dtype, *gradient.shape)
+        return masked_rows(gradient, ctx.saved_tensors[0], ctx.activation, out), None
 
 
-def _masked_rows(x: Tensor, signs: Tensor, activation: Activation) -> Tensor:
-    out = buffers.empty(x.dtype, *x.shape)
+def masked_rows(x: Tensor, signs: Tensor, activation: Activation, out: Tensor) -> Tensor:
+    """Write to `out` the values of `x` that dropout keeps, and that ReLU keeps of `signs`."""
     over_rows(_mask, len(x), x.numel(), x, signs, *unpacked(activation, x.dtype), out)
     return out
 

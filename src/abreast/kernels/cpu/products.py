@@ -11,7 +11,9 @@ import torch
 from torch import Tensor
 
 from abreast.kernels import reference
+from abreast.kernels.activation import Activation
 from abreast.kernels.cpu import buffers
+from abreast.kernels.cpu.masking import activate, masked_rows
 from abreast.kernels.cpu.threads import over_chunks
 
 FEWEST_ROWS = 512
@@ -20,28 +22,73 @@ FEWEST_ROWS = 512
 CHUNK, TILE = 4096, 32
 
 
-def linear(x: Tensor, weight: Tensor, bias: Tensor, groups: int) -> Tensor:
+def linear(
+    x: Tensor, weight: Tensor, bias: Tensor, groups: int, activation: Activation | None = None
+) -> Tensor:
+    """The activation is applied to each chunk while that is in the cache."""
     is_float32 = x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
     if is_float32 and len(x) >= FEWEST_ROWS and torch.backends.mkldnn.is_available():
-        return _Linear.apply(x, weight, bias, groups)
-    return reference.linear(x, weight, bias, groups)
+        return _Linear.apply(x, weight, bias, groups, activation)
+    out = reference.linear(x, weight, bias, groups)
+    return activate(out.to(weight.dtype), activation) if activation else out
 
 
 class _Linear(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, groups: int) -> Tensor:
-        ctx.save_for_backward(x, weight)
-        ctx.groups = groups
-        return _product(x, weight, bias, groups)
+    def forward(
+        ctx: Any,
+        x: Tensor,
+        weight: Tensor,
+        bias: Tensor,
+        groups: int,
+        activation: Activation | None,
+    ) -> Tensor:
+        filters, ctx.groups, ctx.activation = _as_images(weight, 1), groups, activation
+
+        def product(rows: slice, out: Tensor | None) -> Tensor:
+            found = _product(x[rows], filters, bias, groups)
+            if activation:
+                return masked_rows(
+                    found,
+                    found,
+                    activation.of_rows(rows),
+                    torch.empty_like(found) if out is None else out,
+                )
+            return found if out is None else out.copy_(found)
+
+        if len(x) <= CHUNK:
+            out = product(slice(None), None).detach()
+        else:
+            out = buffers.empty(x.dtype, len(x), len(weight))
+            over_chunks(lambda rows: product(rows, out[rows]), len(x), CHUNK)
+        ctx.save_for_backward(x, weight, out if activation else None)
+        return out
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        x, weight = ctx.saved_tensors
-        to_x = None
+        (x, weight, out), groups = ctx.saved_tensors, ctx.groups
+        to_x = (
+            buffers.empty(x.dtype, *x.shape) if ctx.needs_input_grad[0] and len(x) > CHUNK else None
+        )
         if ctx.needs_input_grad[0]:
-            transposed = weight.unflatten(0, (ctx.groups, -1)).mT.flatten(0, 1)
-            to_x = _product(gradient, transposed, None, ctx.groups)
-        return to_x, *_parameter_gradients(x, gradient, weight, ctx.groups), None
+            transposed = _as_images(weight.unflatten(0, (groups, -1)).mT.flatten(0, 1), 1)
+
+        def from_chunk(rows: slice) -> tuple[Tensor, Tensor]:
+            nonlocal to_x
+            part = gradient[rows]
+            if ctx.activation:
+                part = masked_rows(
+                    part, out[rows], ctx.activation.of_rows(rows), torch.empty_like(out[rows])
+                )
+            if ctx.needs_input_grad[0] and len(x) <= CHUNK:
+                to_x = _product(part, transposed, None, groups)
+            elif to_x is not None:
+                to_x[rows] = _product(part, transposed, None, groups)
+            return _parameter_gradients(x[rows], part, weight, groups)
+
+        to_filters, to_bias = zip(*over_chunks(from_chunk, len(x), CHUNK), strict=True)
+        to_weight = reduce(Tensor.add_, to_filters).reshape(weight.shape)
+        return to_x, to_weight, reduce(Tensor.add_, to_bias), None, None
 
 
 def _as_images(x: Tensor, pixels: int) -> Tensor:
@@ -54,40 +101,27 @@ def _tiled(x: Tensor) -> Tensor:
     return torch.cat([x, x.new_zeros(missing, x.shape[1])]) if missing else x
 
 
-def _product(x: Tensor, weight: Tensor, bias: Tensor | None, groups: int) -> Tensor:
-    filters = _as_images(weight, 1)
-
-    def multiplied(rows: Tensor) -> Tensor:
-        tiled = _tiled(rows)
-        image = _as_images(tiled, len(tiled))
-        out = torch.mkldnn_convolution(image, filters, bias, (0, 0), (1, 1), (1, 1), groups)
-        return out.permute(0, 2, 3, 1).reshape(len(tiled), -1)[: len(rows)]
-
-    if len(x) <= CHUNK:
-        return multiplied(x).detach()
-    out = buffers.empty(x.dtype, len(x), len(weight))
-    over_chunks(lambda rows: out[rows].copy_(multiplied(x[rows])), len(x), CHUNK)
-    return out
+def _product(x: Tensor, filters: Tensor, bias: Tensor | None, groups: int) -> Tensor:
+    tiled = _tiled(x)
+    image = _as_images(tiled, len(tiled))
+    out = torch.mkldnn_convolution(image, filters, bias, (0, 0), (1, 1), (1, 1), groups)
+    return out.permute(0, 2, 3, 1).reshape(len(tiled), -1)[: len(x)]
 
 
 def _parameter_gradients(
     x: Tensor, gradient: Tensor, weight: Tensor, groups: int
 ) -> tuple[Tensor, Tensor]:
-    def from_chunk(rows: slice) -> tuple[Tensor, Tensor]:
-        # oneDNN shares this sum among threads by image, so each tile is one.
-        return torch.ops.aten.convolution_backward(
-            _as_images(_tiled(gradient[rows]), TILE),
-            _as_images(_tiled(x[rows]), TILE),
-            _as_images(weight, 1),
-            bias_sizes=[len(weight)],
-            stride=(1, 1),
-            padding=(0, 0),
-            dilation=(1, 1),
-            transposed=False,
-            output_padding=(0, 0),
-            groups=groups,
-            output_mask=(False, True, True),
-        )[1:]
-
-    to_filters, to_bias = zip(*over_chunks(from_chunk, len(x), CHUNK), strict=True)
-    return reduce(Tensor.add_, to_filters).reshape(weight.shape), reduce(Tensor.add_, to_bias)
+    # oneDNN shares this sum among threads by image, so each tile is one.
+    return torch.ops.aten.convolution_backward(
+        _as_images(_tiled(gradient), TILE),
+        _as_images(_tiled(x), TILE),
+        _as_images(weight, 1),
+        bias_sizes=[len(weight)],
+        stride=(1, 1),
+        padding=(0, 0),
+        dilation=(1, 1),
+        transposed=False,
+        output_padding=(0, 0),
+        groups=groups,
+        output_mask=(False, True, True),
+    )[1:]

@@ -5,11 +5,12 @@ import torch
 from torch import Tensor
 
 from abreast import keys
-from abreast.kernels.cpu.compiling import Array, compiled, number
+from abreast.kernels.cpu.compiling import Array, compiled, number, prefetch_run
 from abreast.kernels.cpu.threads import as_array, over_rows
 from abreast.kernels.edges import offsets_of
 
 WORK_PER_EDGE = 20  # a random read costs about as much as this many values in order
+MOST_RANKED_BY_COUNTING = 128
 
 
 def sample(
@@ -54,6 +55,57 @@ def _sample(
         sources[offsets[i]] = nodes[i]
         for edge in range(offsets[i] + 1, offsets[i + 1]):
             sources[edge] = neighbors[starts[i] + sources[edge]]
+
+
+def sample_shared(
+    neighbors: Tensor, nodes: Tensor, starts: Tensor, counts: Tensor, fanout: int, key: int
+) -> tuple[Tensor, Tensor]:
+    offsets = offsets_of(counts.clamp(max=fanout) + 1)
+    sources = torch.empty(int(offsets[-1]), dtype=torch.int64)
+    arguments = neighbors, nodes, starts, counts, key, offsets, sources
+    over_rows(_sample_shared, len(nodes), len(sources) * WORK_PER_EDGE, *arguments)
+    return offsets, sources
+
+
+@compiled
+def _sample_shared(
+    start: int,
+    stop: int,
+    neighbors: Array,
+    nodes: Array,
+    starts: Array,
+    counts: Array,
+    key: int,
+    offsets: Array,
+    sources: Array,
+) -> None:
+    """A candidate's rank is its number's top 31 bits, and then its place."""
+    ranks = np.empty(counts[start:stop].max() if stop > start else 0, np.int64)
+    for i in range(start, stop):
+        if i + 2 < stop:
+            prefetch_run(neighbors, starts[i + 2], counts[i + 2])
+        own, taken = neighbors[starts[i] : starts[i] + counts[i]], offsets[i + 1] - offsets[i] - 1
+        for place in range(len(own)):
+            ranks[place] = np.int64(number(key, own[place]) >> np.uint64(33)) << 32 | place
+        # Few ranks are as low as the chosen ones must be, and only those need sorting.
+        limit, few = np.int64(min(1.0, (2 * taken + 2) / max(1, len(own))) * (2.0**63 - 1024)), 0
+        for place in range(len(own)):
+            few += ranks[place] <= limit
+        limit, few = limit if few >= taken else np.int64(2**63 - 1), 0
+        for place in range(len(own)):
+            ranks[few] = rank = ranks[place]
+            few += rank <= limit
+        sources[offsets[i]] = nodes[i]
+        if few > MOST_RANKED_BY_COUNTING:
+            ranks[:few].sort()
+        for candidate in range(few):
+            below = candidate
+            if few <= MOST_RANKED_BY_COUNTING:  # which has no branch to mispredict
+                below = 0
+                for other in range(few):
+                    below += ranks[other] < ranks[candidate]
+            if below < taken:
+                sources[offsets[i] + 1 + below] = own[ranks[candidate] & 0xFFFFFFFF]
 
 
 def relabel(nodes: Tensor, sources: Tensor) -> tuple[Tensor, Tensor]:

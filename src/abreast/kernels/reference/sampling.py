@@ -42,6 +42,16 @@ def _choose(node_numbers: Tensor, counts: Tensor, fanout: int) -> Tensor:
     return chosen
 
 
+def keep_lowest(offsets: Tensor, sources: Tensor, fanout: int, key: int) -> tuple[Tensor, Tensor]:
+    """Of each node's sources, itself and the `fanout` others with the lowest top 31 bits."""
+    ranks = (high_half(number(key, sources)) >> 1) + 1
+    ranks.index_fill_(0, offsets[:-1], 0)
+    order = ranks.add_(destinations_of(offsets, len(sources)) << 32).argsort(stable=True)
+    kept = offsets_of(offsets.diff().clamp(max=fanout + 1))
+    shifts = (offsets - kept)[destinations_of(kept, int(kept[-1]))]
+    return kept, sources[order[torch.arange(len(shifts), device=kept.device) + shifts]]
+
+
 def relabel(nodes: Tensor, sources: Tensor) -> tuple[Tensor, Tensor]:
     both = torch.cat([nodes, sources])
     ids, which = both.unique(return_inverse=True)

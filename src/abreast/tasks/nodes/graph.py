@@ -25,6 +25,7 @@ class Graph:
     layer: type[GraphLayer[Any]]
     dtype: torch.dtype
     feeds_gpu: bool
+    shares_neighbors: bool = False  # whether it samples as LABOR does
     place: str = "host"  # of the features and neighbours: or "gpu", or "pinned"
     cache: RowCache | None = None  # of pinned features
 
@@ -48,7 +49,8 @@ class Graph:
             counts = stops - self.offsets.index_select(0, nodes)
         else:
             counts = self.degrees.index_select(0, nodes).long()
-        return kernels.sample(self.neighbors, nodes, stops - counts, counts, fanout, key)
+        sample = kernels.sample_shared if self.shares_neighbors else kernels.sample
+        return sample(self.neighbors, nodes, stops - counts, counts, fanout, key)
 
     def block(self, nodes: Tensor, fanout: int, key: int) -> Block:
         """A block whose sources are ids in the whole graph."""

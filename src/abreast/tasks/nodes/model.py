@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from abreast import kernels, keys
+from abreast import keys
 from abreast.kernels.activation import Activation
 from abreast.nn.block import Block, GraphLayer
 from abreast.nn.gat import Gat
@@ -40,13 +40,12 @@ class NodeModel(nn.Module):
 
     def forward(self, nodes: Neighborhood) -> Tensor:
         """[nodes, classes] logits."""
-        x = self.convs[0](nodes.first)
-        dropout = self.dropout if self.training else 0.0
+        collected, dropout = nodes.first, self.dropout if self.training else 0.0
         for depth, (block, ids) in enumerate(zip(nodes.blocks, nodes.node_ids, strict=True), 1):
-            key = keys.derive(nodes.key, "dropout", depth)
-            x = kernels.activate(x, Activation(ids, relu=True, dropout=dropout, key=key))
-            x = self.convs[depth](self.convs[depth].collect(x, block))
-        return x
+            activation = Activation(ids, True, dropout, keys.derive(nodes.key, "dropout", depth))
+            x = self.convs[depth - 1](collected, activation)
+            collected = self.convs[depth].collect(x, block)
+        return self.convs[-1](collected)
 
 
 def _layer(recipe: NodeRecipe, inputs: int, outputs: int, is_last: bool) -> GraphLayer[Any]:

@@ -55,6 +55,9 @@ class NodeRecipe(Recipe):
         "Neighbours to sample at each hop, the targets' hop first; -1 is all.",
         shown=f"{DEFAULT_FANOUT} for each layer",
     )
+    sampler: Literal["neighbor", "labor"] = option(
+        "neighbor", "With labor, nodes tend to sample the same neighbours, so batches are smaller."
+    )
     metric: MetricName | None = metric_option()
     eval: Literal["auto", "exact", "sampled", "none"] = option(  # type: ignore[assignment]
         "auto", "How to score. auto is exact, but validates by sampling above a million nodes."

@@ -38,16 +38,21 @@ class Room:
 
 def needs_of(graph: Graph, recipe: NodeRecipe) -> Needs:
     rows, values = [math.ceil(recipe.batch_size / recipe.micro_batches)], 0
+    # A neighbour is more often a hub than an average node is.
+    usual_degree = 4 * math.ceil(len(graph.neighbors) / len(graph))
     for fanout in recipe.hops:
-        # A neighbour is more often a hub than an average node is.
-        taken = fanout if fanout > 0 else 4 * math.ceil(len(graph.neighbors) / len(graph))
+        taken = fanout if fanout > 0 else usual_degree
         values += min(rows[-1], len(graph)) * recipe.hidden * recipe.heads * TENSORS_PER_LAYER
         rows.append(rows[-1] * (1 + taken))
     inputs = min(rows[-1], len(graph)) * graph.features.shape[1] * recipe.micro_batches
+    # LABOR ranks all of a hop's candidates, in a few arrays of int64.
+    candidates = min(len(graph.neighbors), rows[-2] * usual_degree) * graph.shares_neighbors
     return Needs(
         index=graph.offsets.nbytes + graph.degrees.nbytes,
         bulk=graph.neighbors.nbytes + graph.features.nbytes,
-        step=FIXED_STEP_BYTES + (values + inputs * BATCHES_ON_DEVICE) * graph.dtype.itemsize,
+        step=FIXED_STEP_BYTES
+        + (values + inputs * BATCHES_ON_DEVICE) * graph.dtype.itemsize
+        + 48 * candidates,
     )
 
 

@@ -44,6 +44,7 @@ class NodeTask:
         self.labels = labelled.StoredLabels(store, self.targets)
         self.train_size = len(self.labels.train)
         mapped = Graph.mapped(store, LAYERS[recipe.model], self.dtype, site.has_gpu())
+        mapped = replace(mapped, shares_neighbors=recipe.sampler == "labor")
         seeds = self.labels.train if self.train_size else torch.arange(len(mapped))
         self.graph = settled(mapped, recipe, seeds, site)
         self.inference = Inference(mapped, self.graph, site)
@@ -64,7 +65,10 @@ class NodeTask:
     def evaluate(self, model: Any, split: str, sharing: Sharing) -> float:
         nodes = self.labels.with_any(split_ids(self.store, split))
         if self.recipe.eval == "sampled" or (self.recipe.eval == "auto" and split == "valid"):
-            outputs, chunk = self._sampled_outputs(model, sharing), self.recipe.batch_size
+            outputs, chunk = (
+                self._sampled_outputs(model, sharing),
+                sharing.as_in_training(self.recipe),
+            )
         else:
             outputs, chunk = self.inference.logits(model, nodes, sharing), NODES_PER_CHUNK
         return self.labels.score(self.metric.name, outputs, nodes, chunk, sharing)
