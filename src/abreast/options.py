@@ -6,6 +6,7 @@ import math
 import numbers
 import os
 import re
+import reprlib
 import tomllib
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import Field, dataclass, field, fields
@@ -145,7 +146,9 @@ def _checked(declared: Field[Any], value: Any) -> Any:
         value = _converted(value_type(declared), value)
         _check_range(value, declared.metadata)
     except ValueError as wanted:
-        raise InputError(f"{flag(declared.name)} must be {wanted}, not {value!r}.") from None
+        raise InputError(
+            f"{flag(declared.name)} must be {wanted}, not {reprlib.repr(value)}."
+        ) from None
     return value
 
 

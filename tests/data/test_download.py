@@ -83,6 +83,8 @@ def test_a_name_is_downloaded_once_and_trained_on(server, files):
     assert run.evaluate()["score"] == run.summary["test"]
     assert files_in(fetch()) == files
     assert server.requests == [("/ogb/nodeproppred/arxiv.zip", None)]
+    shutil.rmtree("cache")
+    assert run.evaluate()["score"] == run.summary["test"]
 
 
 @pytest.mark.parametrize(

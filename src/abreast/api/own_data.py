@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+from abreast import files
+from abreast.data.catalogue import located
 from abreast.data.store import Store
 from abreast.data.tables import listed
 from abreast.errors import InputError
@@ -48,6 +50,8 @@ def find(
             n for n in paths_among(kind.reading) if reading[n] and not Path(reading[n]).exists()
         ]
         reading = {n: value for n, value in reading.items() if n not in [*gone, kind.data_option]}
+    elif not own.exists() and own.parent == files.cache_folder("downloads").resolve():
+        data = located(kind.name, Path(own.name), progress)
     elif not own.exists():
         data = cached_folder(kind, own, kind.reading.take_from(reading))
         if not data.exists():

@@ -79,7 +79,7 @@ class Run:
                 store = self._own_store(progress, **reading)
             else:
                 store = self._other_store(data, reading | {"scored_split": split}, progress)
-                if store.facts.get("split_by") in ("scaffold", "random"):
+                if split != ALL and store.facts.get("split_by") in ("scaffold", "random"):
                     progress.note(f"Scoring the {split} split only; --split all scores every row")
             setup = self._setup(store, devices.data_on, for_training=False, **changes)
             self._kind.check_scorable(store, setup.recipe, setup.trained_on, split, progress)

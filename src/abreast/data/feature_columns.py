@@ -30,7 +30,9 @@ class FeatureColumn:
         return self.length or 1
 
 
-def numeric_columns(table: Table, candidates: Sequence[int]) -> list[FeatureColumn]:
+def numeric_columns(
+    table: Table, candidates: Sequence[int], keeps_blank: bool = False
+) -> list[FeatureColumn]:
     """Those whose cells are mostly numbers, or that start with a list of numbers."""
     spellings, lengths = {index: Spelling() for index in candidates}, dict[int, int | None]()
     for chunk in table.chunks(candidates, ROWS_PER_CHUNK) if candidates else ():
@@ -51,7 +53,9 @@ def numeric_columns(table: Table, candidates: Sequence[int]) -> list[FeatureColu
             index, name, lengths.get(index), spellings[index].decimal_mark(name, table, usual)
         )
         for index, name in ((index, table.columns[index]) for index in candidates)
-        if lengths.get(index) or spellings[index].is_numeric
+        if lengths.get(index)
+        or spellings[index].is_numeric
+        or (keeps_blank and index not in lengths)
     ]
 
 

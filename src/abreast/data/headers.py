@@ -14,7 +14,13 @@ Expected = Sequence[Sequence[str]]  # for each column that a header should have,
 
 def plain_name(name: str) -> str:
     """A column's name without the case and spacing that people vary."""
+    name = re.sub(r".*:(ID|START_ID|END_ID)(\(.*\))?$", r"\1", name)  # as Neo4j exports it
     return re.sub(r"^#|[\s_-]", "", name).casefold()
+
+
+def is_an_index(column: str) -> bool:
+    """Whether it is the name that a data frame's row labels have once they are saved."""
+    return bool(re.fullmatch(r"column 1|Unnamed: 0|__index_level_\d+__|level_\d+|index", column))
 
 
 def is_named(column: str, name: str) -> bool:
@@ -32,12 +38,15 @@ def first_row(lines: list[str], expected: Expected) -> tuple[int, str]:
         (plain, SPACES),
     ):
         for index, delimiter in itertools.product(indices, delimiters):
-            cells = {plain_name(cell) for cell in _cells(lines[index], delimiter)}
+            cells = {plain_name(cell) for cell in cells_of(lines[index], delimiter)}
             if all(names & cells for names in wanted):
                 return index, delimiter
     for delimiter in DELIMITERS + SPACES:
-        rows = {index: _cells(lines[index], delimiter) for index in plain}
-        filled = {index: sum(map(bool, cells)) for index, cells in rows.items()}
+        rows = {index: cells_of(lines[index], delimiter) for index in plain}
+        # A data frame's header starts with a blank cell, above its index.
+        filled = {
+            i: sum(map(bool, c)) + (len(c) > 1 and not c[0] and all(c[1:])) for i, c in rows.items()
+        }
         # Of equally common widths, the last line's wins: titles come first.
         usual = Counter(reversed(filled.values())).most_common(1)
         if usual and usual[0][0] > 1:
@@ -45,7 +54,7 @@ def first_row(lines: list[str], expected: Expected) -> tuple[int, str]:
     return plain[0] if plain else 0, ","
 
 
-def _cells(line: str, delimiter: str) -> list[str]:
+def cells_of(line: str, delimiter: str) -> list[str]:
     line = line.replace("\t", " ") if delimiter == SPACES else line
     try:
         cells = next(

@@ -12,6 +12,8 @@ from abreast.data.store import scratch_array, text_parts
 from abreast.kernels.cpu.lookup import look_up
 
 IDS_PER_CHUNK = 2**18
+# A column with gaps is often saved with 7 as 7.0, and our own CSV has an apostrophe before -x.
+OTHER_SPELLINGS = [(r"^(-?\d+)[.,]0$", r"\1"), (r"^(-?\d+)$", r"\1.0"), (r"^'([-=+@])", r"\1")]
 
 
 class IdIndex:
@@ -35,9 +37,9 @@ class IdIndex:
         return content[offsets[place] : offsets[place + 1]].tobytes().decode()
 
     def find(self, ids: pa.Array) -> NDArray[np.int64]:
-        """Each id's place, or -1. A table with gaps is often saved with 7 as 7.0, so both match."""
+        """Each id's place, or -1."""
         places: NDArray[Any] = look_up(self._slots, *self._known, *text_parts(ids), -1)
-        for pattern, replacement in (r"^(-?\d+)[.,]0$", r"\1"), (r"^(-?\d+)$", r"\1.0"):
+        for pattern, replacement in OTHER_SPELLINGS:
             if (missing := places < 0).any():
                 other = compute.replace_substring_regex(ids.filter(missing), pattern, replacement)
                 places[missing] = look_up(self._slots, *self._known, *text_parts(other), -1)

@@ -24,6 +24,7 @@ WORDS = {
     **dict.fromkeys(("test", "testing"), TEST),
     **dict.fromkeys(MISSING, NONE),
 }
+MARKS = dict.fromkeys(("true", "1", "1.0"), 1) | dict.fromkeys(("false", "0", "0.0", *MISSING), 0)
 DEALING_ORDER = (TRAIN, VALID, TRAIN, TEST, TRAIN)
 STRATA_OF_NUMBERS = 10
 
@@ -38,6 +39,19 @@ def by_column(column: Column, bad: BadRows) -> Assignment:
         lambda row: f"{column.quoted(row)} isn't train, valid or test",
     )
     return assignment[column.codes]
+
+
+def by_masks(columns: list[Column], bad: BadRows) -> Assignment:
+    """From a column of true and false for each split."""
+    assignment = np.full(len(columns[0].codes), NONE, np.int8)
+    for place, column in enumerate(columns):
+        marks = np.array([MARKS.get(text.casefold(), -1) for text in column.texts])[column.codes]
+        bad.add_all(np.flatnonzero(marks < 0), lambda _: "a split's mask isn't true or false")
+        bad.add_all(
+            np.flatnonzero((marks > 0) & (assignment != NONE)), lambda _: "is in two splits"
+        )
+        assignment[marks > 0] = place
+    return assignment
 
 
 def assigned(assignment: Assignment) -> Splits:

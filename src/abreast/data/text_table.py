@@ -45,16 +45,21 @@ class TextTable(Table):
                 "Check its line ends, or save the features as one list column in Parquet."
             )
         self.columns = [name.strip() or f"column {i}" for i, name in enumerate(header, 1)]
-        self._longest = max(map(len, top))
+        self._longest, self._needed_cells = max(map(len, top)), 0
+        self.above = [
+            headers.cells_of(line, self._delimiter) for line in top[: self.lines_above_header]
+        ]
 
-    def read_header_as_a_row(self) -> None:
-        self._lines_skipped, self.has_header = self.lines_above_header, False
+    def read_rows_from(self, line: int, needed_cells: int = 0) -> None:
+        """There is no header. If only the first `needed_cells` matter, rows may be ragged."""
+        self.lines_above_header = self._lines_skipped = line
+        self.has_header, self._needed_cells = False, needed_cells
         self.columns = [f"column {i}" for i in range(1, len(self.columns) + 1)]
 
     def read_lines_as_cells(self) -> None:
         """For a plain list, whose items may hold commas and spaces."""
-        self.lines_above_header, self._delimiter, self.columns = 0, "\x1f", [""]
-        self.read_header_as_a_row()
+        self._delimiter, self.columns = "\x1f", [""]
+        self.read_rows_from(0)
 
     def chunks(self, columns: Sequence[int], rows: int) -> Iterator[Chunk]:
         done, rows = self._lines_skipped, max(1, min(rows, CHARACTERS_PER_CHUNK // self._longest))
@@ -121,7 +126,8 @@ class TextTable(Table):
         malformed = {
             place: f"has {len(cells)} cell{'s' * (len(cells) > 1)}, but {standard} has {width}"
             for place, (_, cells) in enumerate(records)
-            if len(cells) < width or "".join(cells[width:]).strip()
+            if len(cells) < (self._needed_cells or width)
+            or (not self._needed_cells and "".join(cells[width:]).strip())
         }
         padded = (cells + [""] * (width - len(cells)) for _, cells in records)
         by_column = list(zip(*padded, strict=False)) if columns else []

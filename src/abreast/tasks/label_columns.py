@@ -15,12 +15,14 @@ from abreast.tasks.targets import MOST_CLASSES_INFERRED, NO, YES, Labels
 
 USUAL_NAMES = ("label", "y")
 NAME_OF_AN_ID = re.compile(
-    r"(.*[\W_])?(c?id|index|num|number|no)|unnamed.*|column \d+", re.IGNORECASE
+    r"(.*[\W_])?(c?id|index|num|number|no)|unnamed.*|column \d+|(__index_)?level_\d+_*",
+    re.IGNORECASE,
 )
 LIKE_A_NUMBER = re.compile(r"[<>=~≤≥\[(\s]*[-+]?\.?\d")
 MOST_WORDS_GUESSED = 20
 FEWEST_ROWS_PER_CLASS = 10  # on average, where there are very many
 LARGEST_EXACT_CLASS = 2**24  # labels are held in float32
+FINEST_RANGE = 1e-5  # of the labels' size
 
 
 @dataclass(frozen=True)
@@ -55,13 +57,31 @@ def read_labels(
 def read_node_labels(table: Table, columns: list[int], kind: str | None, bad: BadRows) -> Labels:
     """Here a single column of words or whole numbers holds classes, if they repeat."""
     chosen = [_parsed(column, table) for column in read_columns(table, columns)]
+    for parsed in chosen if kind is None else ():
+        _check_words_repeat(parsed, table)
     if len(chosen) > 1 or kind == "regression" or not _may_be_classes(first := chosen[0], kind):
         return _joined([_as_target(parsed, kind, table) for parsed in chosen], table, bad)
     sizes = np.abs(first.values[~np.isnan(first.values)])
     is_inexact = (sizes[np.isfinite(sizes)] >= LARGEST_EXACT_CLASS).any()
-    if is_inexact or (kind and np.isinf(sizes).any()):
+    is_padded = any(re.fullmatch(r"0\d+", text) for text in first.column.texts)
+    if is_inexact or is_padded or (kind and np.isinf(sizes).any()):
         first = _as_words(first.column)
     return replace(_joined([first], table, bad), are_classes=True)
+
+
+def _check_words_repeat(parsed: Parsed, table: Table) -> None:
+    words, name = parsed.words or [], parsed.column.name
+    if words and all(word.startswith("[") for word in words):
+        raise InputError(
+            f'{table.path}: "{name}" holds lists.\nFor several targets, give each a column and '
+            "repeat --label-column. If each list is a class, pass --target-kind multiclass."
+        )
+    rows = int(np.isfinite(parsed.values)[parsed.column.codes].sum())
+    if len(words) > max(MOST_WORDS_GUESSED, rows // 2):
+        raise InputError(
+            f'{table.path}: "{name}" has {len(words):,} different values in {rows:,} rows.\nName '
+            "another --label-column, or if these are classes pass --target-kind multiclass."
+        )
 
 
 def _may_be_classes(parsed: Parsed, kind: str | None) -> bool:
@@ -77,6 +97,12 @@ def _joined(chosen: list[Parsed], table: Table, bad: BadRows) -> Labels:
         table.find(name)  # refuses a name that several columns have
     values = np.empty((len(chosen[0].column.codes), len(chosen)), np.float32, order="F")
     for out, parsed in zip(values.T, chosen, strict=True):
+        known = parsed.values[np.isfinite(parsed.values)]
+        if len(known) and 0 < np.ptp(known) < FINEST_RANGE * np.abs(known).max():
+            raise InputError(
+                f'{table.path}: the labels in "{parsed.column.name}" differ too little for float32 '
+                f"to tell them apart.\nSubtract {known.min():.15g} from them."
+            )
         with np.errstate(over="ignore"):
             out[:] = parsed.values[parsed.column.codes]
         bad.add_all(np.flatnonzero(np.isinf(out)), partial(_not_a_number, parsed.column))

@@ -72,8 +72,19 @@ def european(text):
         (NODES, "Citations\n\n" + EDGES.replace("src,dst", "citing,cited")),
         (NODES, "weight,target,source\n1,7,007\n1,x,7\n1,y,x\n1,007,y\n"),
         (NODES, EDGES.replace(",7\n", ",7.0\n")),
+        (NODES[2:], ",7,x\n0,007,7\n1,7,x\n2,x,y\n3,y,007\n"),
+        (NODES, "007 7 {}\n7 x {'weight': 1}\nx y {'weight': 1}\ny 007 {'a': 1, 'b': 2}\n"),
+        (NODES.replace("id,", "tag:ID(Pet),"), EDGES.replace("src,dst", ":START_ID,:END_ID")),
+        (
+            NODES.replace(",split", ",train_mask,val_mask,test_mask,__index_level_0__")
+            .replace(",train\n", ",True,False,False,0\n")
+            .replace(",valid", ",0,1,0,3")
+            .replace(",test\n", ",,,1,4\n")
+            .replace(",\n", ",0,0,0,2\n"),
+            EDGES,
+        ),
     ],
-    ids=range(8),
+    ids=range(12),
 )
 def test_tables_give_the_same_store_however_they_were_saved(tmp_path, nodes, edges):
     clean = store_of(tmp_path / "clean", directed=True)
@@ -148,6 +159,17 @@ def test_skipped_rows_are_named_and_leave_the_clean_graph(tmp_path):
         ({"nodes": NODES.replace("label", "pet")}, "Name one with --label-column"),
         ({"edges": "a,b,c\nx,y,1\n"}, r'It has "a", "b", "c".\nName one with --source-column'),
         ({"nodes": NODES + "Total,,,2.875,3,\n"}, 'line 7: "Total" could be a row of totals'),
+        ({"nodes": NODES.replace("name", "class")}, '"label", "class" could each be the label'),
+        (
+            {"nodes": "id,label\n" + "".join(f"{i},n{i}\n" for i in range(30))},
+            "30 different values",
+        ),
+        ({"nodes": NODES.replace("cat", "[1]").replace("dog", "[2]")}, '"label" holds lists'),
+        (
+            {"nodes": NODES.replace("cat", "1e9").replace("dog", "1000000000.5")},
+            "differ too little",
+        ),
+        ({"edges": "src,dst\na,b\n", "on_bad_rows": "skip"}, "1 of 1 rows can't be used"),
         ({"feature_columns": "name"}, '"name" can\'t be a feature'),
         ({"feature_columns": "label"}, 'no column "label" that could be a feature'),
         ({"nodes": NODES.replace("valid", "train")}, "valid split has no node with a label"),
@@ -162,6 +184,20 @@ def test_an_unclear_table_is_refused_with_the_option_that_helps(tmp_path, change
         store_of(tmp_path, **change)
 
 
+def test_classes_keep_their_leading_zeros(tmp_path):
+    store = store_of(tmp_path, NODES.replace("cat", "01").replace("dog", "010"))
+    assert store.facts["targets"]["spellings"] == [["01", "010"]]
+
+
+def test_a_store_with_its_columns_in_another_order_is_refused(tmp_path):
+    store_of(tmp_path / "a")
+    run = abreast.train("nodes", tmp_path / "a", out=tmp_path / "run", max_steps=1)
+    with pytest.raises(InputError, match="aren't ordered and scaled as"):
+        run.evaluate(
+            store_of(tmp_path / "b", NODES.replace("height,weight", "weight,height")).folder
+        )
+
+
 def test_a_split_is_drawn_60_20_20_within_each_class_by_its_own_seed(tmp_path):
     labels = ["a"] * 50 + ["b"] * 20 + ["c"] * 5 + [""] * 9
     nodes = "id,label\n" + "".join(f"{i},{label}\n" for i, label in enumerate(labels))
@@ -172,12 +208,18 @@ def test_a_split_is_drawn_60_20_20_within_each_class_by_its_own_seed(tmp_path):
     assert first.array("test").tolist() != second.array("test").tolist()
 
 
-def test_a_graph_without_features_learns_its_communities(tmp_path):
+def test_a_graph_without_features_learns_its_communities(tmp_path, capsys):
     random = np.random.default_rng(0)
     edges = random.integers(60, size=(2, 900)) * 3 + random.integers(3, size=900)
     edges[1, :90] = random.integers(180, size=90)
     data = save_tables(tmp_path / "data", {"label": np.arange(180) % 3}, edges)
-    assert abreast.train("nodes", data, out=tmp_path / "run", **RECIPE).summary["test"] > 0.9
+    run = abreast.train("nodes", data, out=tmp_path / "run", **RECIPE)
+    assert run.summary["test"] > 0.9
+    assert "other ids" not in capsys.readouterr().err
+    run.predict(
+        save_tables(tmp_path / "other", {"label": range(9)}, [[0], [1]]), out=tmp_path / "p.csv"
+    )
+    assert "other ids" in capsys.readouterr().err
 
 
 GRAPH = awkward_graph(300, 180, 60)

@@ -21,7 +21,7 @@ from abreast.tasks.nodes.labelling import numbered_labels, write_labels
 from abreast.tasks.nodes.node_table import NodeTable
 from abreast.tasks.nodes.recipe import NodeReading
 from abreast.tasks.nodes.sources import NodeSource, open_source, tables_of
-from abreast.tasks.nodes.structure import structural_features
+from abreast.tasks.nodes.structure import ids_digest, structural_features
 from abreast.tasks.nodes.topology import checked_pairs, write_topology
 
 OPTIONS_OF_TABLES = [
@@ -49,6 +49,7 @@ def convert(
         facts = _from_arrays(data, reading, writer, progress, has_labels)
     facts["structural"] = "features" not in writer
     if facts["structural"]:
+        facts["ids_digest"] = ids_digest(writer, facts["nodes"])
         _write_features(structural_features(writer, facts["nodes"]), reading, writer, data)
     return facts | {"features": writer.read_back("features").shape[1]}
 
@@ -112,8 +113,9 @@ def _write_features(
         writer.array("features", reading.feature_type),
         np.finfo(reading.feature_type).max,
     )
+    extent = 0.0
     for chunk in chunks:
-        if len(chunk) and max(chunk.max(), -chunk.min()) > largest:
+        if (extent := max(extent, chunk.max(initial=0), -chunk.min(initial=0))) > largest:
             row, column = np.argwhere(np.abs(chunk) > largest)[0]
             raise InputError(
                 f"{source}: feature {column} of node {features.shape[0] + row} is "
@@ -121,6 +123,11 @@ def _write_features(
                 "Scale the features down, or pass --feature-type float32."
             )
         features.append(chunk)
+    if 0 < extent < np.finfo(reading.feature_type).smallest_normal:
+        raise InputError(
+            f"{source}: no feature is larger than {extent:g}, which {reading.feature_type} can't "
+            "hold well.\nScale the features up, or pass --feature-type float32."
+        )
     return features.shape[0]
 
 

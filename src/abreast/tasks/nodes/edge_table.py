@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from abreast.data import bad_rows
 from abreast.data.cells import NUMBER
+from abreast.data.headers import is_an_index
 from abreast.data.ids import IDS_PER_CHUNK, IdIndex
 from abreast.data.opening import open_table
 from abreast.data.tables import Chunk, listed
@@ -16,8 +17,10 @@ from abreast.data.text_table import TextTable
 from abreast.errors import InputError
 from abreast.tasks.nodes.recipe import NodeReading
 
-SOURCE_NAMES = ("source", "src", "from", "source id", "src id", "from id")
-TARGET_NAMES = ("target", "dst", "to", "destination", "dest", "target id", "dst id", "to id")
+SOURCE_NAMES, TARGET_NAMES = (
+    tuple(word + ending for ending in ("", " id") for word in words.split())
+    for words in ("source src from start", "target dst to destination dest end")
+)
 
 
 class EdgeTable:
@@ -37,13 +40,19 @@ class EdgeTable:
         targets = (reading.target_column,) if reading.target_column else TARGET_NAMES
         self._table = table = open_table(path, sources, targets)
         source, target = table.find(*sources), table.find(*targets)
+        is_named = bool(reading.source_column or reading.target_column)
         if isinstance(table, TextTable) and self._starts_with_an_edge(source, target, reading):
-            table.read_header_as_a_row()
-            source, target = table.find(*sources), table.find(*targets)
-        is_evident = len(table.columns) == 2 or (len(table.columns) > 2 and not table.has_header)
-        if is_evident and not (reading.source_column or reading.target_column):
-            is_reversed = source == 1 or target == 0
-            self._columns = [1, 0] if is_reversed else [0, 1]
+            edges_above = [
+                line for line, cells in enumerate(table.above) if self._are_ids(cells[:2])
+            ]
+            table.read_rows_from([*edges_above, table.lines_above_header][0], 0 if is_named else 2)
+        own = [
+            i
+            for i, name in enumerate(table.columns)
+            if not (table.has_header and is_an_index(name))
+        ]
+        if not is_named and (len(own) == 2 or (len(own) > 2 and not table.has_header)):
+            self._columns = own[1::-1] if source == own[1] or target == own[0] else own[:2]
         else:
             self._columns = [
                 table.require(sources, "--source-column"),
@@ -55,11 +64,16 @@ class EdgeTable:
         if unused := [name for i, name in enumerate(table.columns) if i not in self._columns]:
             self.notes.append(f"Columns of {path.name} not used: {listed(unused)}")
 
+    def _are_ids(self, cells: list[str]) -> bool:
+        return len(cells) == 2 and bool((self._index.find(pa.array(cells)) >= 0).all())
+
     def _starts_with_an_edge(
         self, source: int | None, target: int | None, reading: NodeReading
     ) -> bool:
         cells = self._table.columns[:2]
         are_ids = self._index.find(pa.array(cells)) >= 0
+        if is_an_index(cells[0]):
+            return False
         if source is None or target is None:
             return bool(are_ids.any()) or all(map(NUMBER.fullmatch, cells))
         if are_ids.all() and not reading.source_column:
@@ -85,7 +99,10 @@ class EdgeTable:
             rows, bad = rows + len(is_good), bad + int((~is_good).sum())
             yield places[is_good] - skipped.searchsorted(places[is_good])
         fix = "Add these nodes, correct the rows, or pass --on-bad-rows skip."
-        self.notes += bad_rows.report(self._table, reasons, bad, rows, self._skips, fix)
+        fix = fix if bad < rows else "Check --id-column, --source-column and --target-column."
+        self.notes += bad_rows.report(
+            self._table, reasons, bad, rows, self._skips and bad < rows, fix
+        )
 
     def _reason(self, chunk: Chunk, row: int, end: int, was_skipped: bool) -> str:
         name, role = chunk.text(end)[row].as_py()[:60], ("source", "target")[end]

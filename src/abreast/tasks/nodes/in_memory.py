@@ -13,7 +13,7 @@ from abreast import files
 from abreast.data.arrays import check_numbers, chunks_of
 from abreast.errors import InputError
 from abreast.progress import Progress
-from abreast.tasks.nodes.sources import ARRAY_NAMES
+from abreast.tasks.nodes.sources import ARRAY_NAMES, SPLIT_NAMES
 
 
 def saved(graph: Any) -> Path:
@@ -31,6 +31,11 @@ def saved(graph: Any) -> Path:
             f"The graph has an array {unknown[0]!r}.\nUse only these: {', '.join(ARRAY_NAMES)}."
         )
     arrays = {name: _array(name, value) for name, value in given.items() if value is not None}
+    lacking = [split for split, names in SPLIT_NAMES.items() if not arrays.keys() & names]
+    if 0 < len(lacking) < len(SPLIT_NAMES):
+        raise InputError(
+            f"The graph has no {lacking[0]} split.\nGive all three, or none to have them drawn."
+        )
     digest = hashlib.sha256()
     for name, array in sorted(arrays.items()):
         digest.update(repr((name, array.dtype.str, array.shape)).encode())
@@ -49,6 +54,12 @@ def _array(name: str, value: Any) -> NDArray[Any]:
     if isinstance(value, torch.Tensor):
         value = value.detach().cpu().to_dense()
         value = value.float() if value.dtype == torch.bfloat16 else value
+    if isinstance(value, np.ma.MaskedArray):
+        value = np.ma.filled(value.astype(np.float64), np.nan)
     array = np.asarray(value.toarray() if hasattr(value, "toarray") else value)
+    if array.dtype.kind in "OUS":
+        raise InputError(
+            f"The graph's {name} holds text or objects.\nGive numbers, or save tables."
+        )
     check_numbers(f"The graph's {name}", array.dtype, array.shape)
     return array

@@ -15,7 +15,7 @@ from abreast.tasks.nodes.recipe import NodeReading
 from abreast.tasks.targets import Labels
 
 RAREST_BALANCED_CLASS = 0.3
-NO_LABEL = -1
+NO_LABELS = (-1, -100)  # the second is what PyTorch's losses ignore
 
 
 def numbered_labels(rows: Rows, nodes: int, kind: str | None, writer: StoreWriter) -> Labels:
@@ -41,8 +41,8 @@ def numbered_labels(rows: Rows, nodes: int, kind: str | None, writer: StoreWrite
             f"{rows.place(bad[0, 0])}: {shown(values[tuple(bad[0])])} is too large for a label"
             f"{more_like_it(len(bad))}.\nNumber classes from 0, or pass --target-kind regression."
         )
-    if are_classes and known[:1].tolist() == [NO_LABEL] and known.tolist() != [-1, 1]:
-        values[values == NO_LABEL] = np.nan
+    if are_classes and known.tolist() != [-1, 1] and np.isin(known[known < 0], NO_LABELS).all():
+        values[values < 0] = np.nan
     names = ["label"] if rows.width == 1 else [f"label_{i}" for i in range(rows.width)]
     return Labels(names, values, [None] * rows.width, are_classes=are_classes and rows.width == 1)
 

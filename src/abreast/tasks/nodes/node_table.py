@@ -15,6 +15,7 @@ from abreast.data.arrays import chunks_of
 from abreast.data.bad_rows import BadRows
 from abreast.data.cells import read_columns
 from abreast.data.feature_columns import FeatureColumn
+from abreast.data.headers import is_an_index
 from abreast.data.ids import IDS_PER_CHUNK, IdIndex, as_text_array
 from abreast.data.opening import open_table
 from abreast.data.scaling import Scaling
@@ -27,6 +28,7 @@ from abreast.tasks.nodes.recipe import NodeReading
 
 ID_NAMES = ("id", "node id", "node")
 LABEL_NAMES = ("label", "y", "class", "target", "labels")
+MASK_WORDS = (["train"], ["valid", "val"], ["test"])
 NAMES_OF_TOTALS = ("total", "totals", "grand total", "sum")
 
 
@@ -39,7 +41,11 @@ class NodeTable:
         names = (reading.id_column,) if reading.id_column else ID_NAMES
         self._table = table = open_table(path, names)
         self._reading, self._bad, self.notes = reading, BadRows(table), table.header_notes()
-        id_column = table.require(names, "--id-column")
+        has_only_index = table.find(*names) is None and is_an_index(table.columns[0])
+        id_column = (
+            0 if has_only_index and not reading.id_column else table.require(names, "--id-column")
+        )
+        masks = [table.find(*(f"{word} mask" for word in words)) for words in MASK_WORDS]
         split = table.optional(reading.split_column, "split", "--split-column")
         labels = self._label_columns(has_labels)
         self._taken = {id_column, split, *labels}
@@ -51,6 +57,9 @@ class NodeTable:
             self.labels = read_node_labels(table, labels, reading.target_kind, self._bad)
         if split is not None and has_labels:
             self.assignment = splits.by_column(read_columns(table, [split])[0], self._bad)
+        elif len(marking := [mask for mask in masks if mask is not None]) == len(masks):
+            self._taken.update(marking)
+            self.assignment = splits.by_masks(read_columns(table, marking), self._bad)
         self._columns = self._feature_columns()
         self._spool = ArrayWriter(scratch / "features.npy", np.float64)
         for rows in feature_columns.feature_rows(table, self._columns, self._bad):
@@ -63,7 +72,16 @@ class NodeTable:
 
     def _label_columns(self, needed: bool) -> list[int]:
         table, given = self._table, self._reading.label_column
-        wanted = [(name,) for name in dict.fromkeys(given)] if given else [LABEL_NAMES]
+        usual = [name for name in LABEL_NAMES if table.find(name) is not None]
+        if len(usual) > 1 and table.find("x") is not None:  # then y is a coordinate
+            usual = [name for name in usual if name != "y"]
+        if needed and not given and len(usual) > 1:
+            raise InputError(
+                f"{table.path}: {listed(usual)} could each be the label.\nName one with "
+                "--label-column. Another that holds numbers is a feature, unless --feature-columns "
+                "leaves it out."
+            )
+        wanted = [(name,) for name in dict.fromkeys(given)] if given else [(*usual, "label")]
         if needed:
             return [table.require(names, "--label-column") for names in wanted]
         return [column for names in wanted if (column := table.find(*names)) is not None]
@@ -104,7 +122,7 @@ class NodeTable:
             named = None
         unlike_ids = [i for i in rest if not NAME_OF_AN_ID.fullmatch(table.columns[i])]
         candidates = unlike_ids if named is None else list(dict.fromkeys(named))
-        columns = feature_columns.numeric_columns(table, candidates)
+        columns = feature_columns.numeric_columns(table, candidates, keeps_blank=bool(like))
         feature_columns.require_all(table, named or [], columns)
         if unused := sorted(set(rest) - {column.index for column in columns}):
             names = listed([table.columns[i] for i in unused])

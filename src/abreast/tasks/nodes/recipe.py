@@ -22,6 +22,7 @@ class NodeTables(Options):
     id_column: str | None = option(None, "The column of ids.", shown="id")
     source_column: str | None = option(None, "Where edges start.", shown="source, src or from")
     target_column: str | None = option(None, "Where edges end.", shown="target, dst or to")
+    feature_type: Literal["float32", "float16"] = option("float32", "How features are stored.")
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,6 @@ class NodeReading(LabelledReading, NodeTables):
     feature_columns: tuple[str, ...] | None = option(
         None, "Names or patterns such as 'f*', between commas; or none.", shown="all numeric ones"
     )
-    feature_type: Literal["float32", "float16"] = option("float32", "How features are stored.")
     features_like: str | None = internal(None)  # a trained model's columns and scaling, as JSON
     directed: bool = option(False, "Keep the edges as given, without reversing or merging any.")
 

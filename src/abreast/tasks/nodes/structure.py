@@ -46,6 +46,12 @@ def structural_features(writer: StoreWriter, nodes: int) -> Iterator[NDArray[Any
         yield np.hstack([profile[part] / 2 - 1, signals / np.maximum(size, 1e-12)])
 
 
+def ids_digest(writer: StoreWriter, nodes: int) -> str:
+    """The same for the same ids in any order."""
+    parts = (slice(i, min(nodes, i + NODES_PER_CHUNK)) for i in range(0, nodes, NODES_PER_CHUNK))
+    return f"{sum(int(hashes.sum()) for hashes in map(_id_hashes(writer), parts)) % 2**64:x}"
+
+
 def _id_hashes(writer: StoreWriter) -> Callable[[slice], NDArray[np.uint64]]:
     if "ids_bytes" not in writer:
         return lambda part: keys.numbers(0, np.arange(part.start, part.stop))

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from abreast import keys
+from abreast.data.headers import plain_name
 from abreast.data.output import write_table
 from abreast.data.splits import split_ids
 from abreast.data.store import Facts, Store
@@ -43,6 +44,11 @@ class NodeTask:
         self.targets, self.metric = trained_on["targets"], metrics.metric_named(recipe.metric)
         self.labels = labelled.StoredLabels(store, self.targets)
         self.train_size = len(self.labels.train)
+        if store.facts.get("ids_digest") != trained_on.get("ids_digest"):
+            site.progress.warn(
+                "Warning: this graph has other ids than the training graph. A model without "
+                "features knows a node only by the ids near it, so it must share most of them"
+            )
         mapped = Graph.mapped(store, LAYERS[recipe.model], self.dtype, site.has_gpu())
         mapped = replace(mapped, shares_neighbors=recipe.sampler == "labor")
         seeds = self.labels.train if self.train_size else torch.arange(len(mapped))
@@ -96,13 +102,13 @@ class NodeTask:
         width = 4 + targets.output_count(self.targets) + self.recipe.hidden * options.embeddings
         for part in nodes.split(max(1, VALUES_PER_PART // width)):
             found = sharing.map_rows(summary, part, NODES_PER_CHUNK)
-            columns = predicting.columns(found, self.targets, self.dtype)
+            columns, added = predicting.columns(found, self.targets, self.dtype), dict[str, Any]()
             if options.embeddings:
                 hidden = inputs.rows_of(part).cpu().T.contiguous().numpy()
-                columns |= {f"embedding_{i}": column for i, column in enumerate(hidden)}
-            yield pa.table(
-                [predicting.ids_of(self.store, part), *columns.values()], ["id", *columns]
-            )
+                added |= {f"embedding_{i}": column for i, column in enumerate(hidden)}
+            # A target can't have the name of another column.
+            columns = {n + "_predicted" * (n == "id" or n in added): c for n, c in columns.items()}
+            yield pa.table({"id": predicting.ids_of(self.store, part)} | columns | added)
 
     def write(self, out: Path, parts: Iterator[pa.Table], options: NodePredicting) -> None:
         write_table(out, parts)
@@ -128,6 +134,7 @@ def reading_like(
         name: trained[name] for name in ("directed", "feature_type", "on_bad_rows", "split_seed")
     }
     same["target_kind"] = trained_on["targets"]["kind"]
+    same["positive_class"] = trained["positive_class"]
     tables = tables_of(data, NodeReading.take_from(given))
     if not tables or "feature_columns" not in trained_on:
         return same
@@ -144,12 +151,14 @@ def check_fits(store: Store, trained_on: Facts) -> None:
             f"{source}: has {found} features, but the model was trained on {trained}.\n"
             "Give a graph with the same features."
         )
-    scalings = [
-        facts.get("feature_columns", {}).get("scaling") for facts in (store.facts, trained_on)
-    ]
-    if len({json.dumps(_changes(scaling)) for scaling in scalings}) > 1:
+    records = [facts.get("feature_columns", {}) for facts in (store.facts, trained_on)]
+    names = [[plain_name(name) for name in record["columns"]] for record in records if record]
+    if (
+        names[:1] != names[-1:]
+        or len({json.dumps(_changes(r.get("scaling"))) for r in records}) > 1
+    ):
         raise InputError(
-            f"{source}: its features aren't standardised as the model's were.\n"
+            f"{source}: its features aren't ordered and scaled as the model's were.\n"
             "Give the graph as tables with the same columns, not as a store or as arrays."
         )
     labelled.check_same_targets(store, trained_on)
