@@ -1,9 +1,13 @@
 import os
+import signal
+import sys
 from pathlib import Path
 
 import pytest
 import torch
 from hypothesis import settings
+
+from abreast import cli
 
 settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("quick")
@@ -39,3 +43,24 @@ def real_data():
 @pytest.fixture(scope="session")
 def cora(real_data):
     return real_data("cora_ogb")
+
+
+@pytest.fixture
+def call(monkeypatch, capsys):
+    """Run a command in this process; return its status, stdout and stderr."""
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["abreast", *map(str, arguments)])
+        monkeypatch.setattr(signal, "signal", lambda *_: None)
+        with pytest.raises(SystemExit) as exit:
+            cli.main()
+        return exit.value.code, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture(autouse=True)
+def no_charts_unless_marked(request, monkeypatch):
+    """Drawing them would take longer than most tests' training does."""
+    if not request.node.get_closest_marker("charts"):
+        monkeypatch.setattr("abreast.report.charts.chart", lambda *_, **__: "")

@@ -69,6 +69,21 @@ def save_ogb(root, arrays):
     return save_csvs(root, tables | splits)
 
 
+def save_binary_ogb(root, arrays, order="C"):
+    for path in (save_ogb(root, arrays) / "raw").iterdir():
+        path.unlink()
+    np.savez_compressed(
+        root / "raw/data.npz",
+        edge_index=arrays["edge_index"].copy(order),
+        node_feat=arrays["x"].copy(order),
+        node_year=np.ones((len(arrays["x"]), 1)),
+        num_nodes_list=[len(arrays["x"])],
+        num_edges_list=[arrays["edge_index"].shape[1]],
+    )
+    np.savez_compressed(root / "raw/node-label.npz", node_label=arrays["y"][:, None])
+    return root
+
+
 def save_tables(folder, columns, edges):
     """Node `i` gets the id `ni`."""
     folder.mkdir()

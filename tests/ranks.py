@@ -51,20 +51,20 @@ def train_all(setups, count, root, other_work=None):
     return run_all(work | (other_work or {}), count)
 
 
-def request_for(folder, recipe, epochs=None):
+def request_for(folder, recipe, runtime, epochs=None):
     config = {
         "task": "test",
         "recipe": asdict(recipe),
         "stretches": [],
         "data": {"fingerprint": ""},
     }
-    return Request(RunFolder(folder), config, continues=True, epochs=epochs)
+    return Request(RunFolder(folder), config, runtime, continues=True, epochs=epochs)
 
 
 def train(setup, folder, world, progress, **runtime):
     """It goes on with the run if the folder has one."""
-    request = request_for(folder, setup.recipe)
-    return jobs.train(setup, request, TrainingRuntime(**runtime), world, progress)
+    request = request_for(folder, setup.recipe, TrainingRuntime(**runtime))
+    return jobs.train(setup, request, world, progress)
 
 
 def trace_and_train(setup, folder, world, progress):

@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 import pytest
 
 import abreast
+from abreast.engine.folder import RunFolder
 from tests.graphs import awkward_graph, save_npz
 from tests.jobs import has_ended, started, wait_until
 from tests.ranks import assert_same_outcome
@@ -22,6 +23,8 @@ from abreast.engine import sharing, trainer
 sharing.LARGEST_COPIED_TABLE = sharing.LARGEST_PRIVATE_TABLE = 0
 take = trainer.Trainer.take
 def held_up(self, step, batches):
+    if self.world.size == 1 and pathlib.Path("../hold").exists():
+        time.sleep(1)
     while step.number == 50 and pathlib.Path("../hold").exists():
         time.sleep(0.05)
     return take(self, step, batches)
@@ -38,7 +41,7 @@ def expected(tmp_path):
 
 
 @contextmanager
-def agents(root, nodes, processes=(1, 1), outs=("run", "run"), extras=((), ()), restarts=0):
+def agents(root, nodes, processes=(1, 1), outs=("run", "run"), extras=((), ()), second_after=None):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
@@ -46,16 +49,22 @@ def agents(root, nodes, processes=(1, 1), outs=("run", "run"), extras=((), ()), 
     with ExitStack() as stack:
         jobs = []
         for index, name in enumerate("ab"):
+            wait_until(second_after if index and second_after else lambda: True)
             (home := root / name).mkdir(exist_ok=True)
             arguments = [
                 *(f"--nnodes={nodes}", f"--nproc-per-node={processes[index]}", "--rdzv-id=test"),
                 *("--rdzv-backend=c10d", f"--rdzv-endpoint=127.0.0.1:{port}"),
-                f"--rdzv-conf=is_host={int(index == 0)},keep_alive_interval=1,last_call_timeout=4",
-                *("--local-addr=127.0.0.1", f"--max-restarts={restarts}", root / "script.py"),
+                f"--rdzv-conf=is_host={int(index == 0)},keep_alive_interval=1,last_call_timeout=1",
+                *(
+                    "--local-addr=127.0.0.1",
+                    f"--max-restarts={3 * (nodes != 2)}",
+                    root / "script.py",
+                ),
                 *("train", "nodes", root / "graph.npz", "--devices=cpu", "--checkpoint-every=7"),
                 *("--out", outs[index], *recipe, *extras[index]),
             ]
             own = {"ABREAST_CACHE": str(home / "cache"), "GLOO_SOCKET_IFNAME": "lo"}
+            own |= {} if nodes == 2 else {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"}
             log = stack.enter_context((home / "log").open("w"))
             settings = {"cwd": home, "env": os.environ | own, "stderr": log, "stdout": log}
             jobs.append(stack.enter_context(started(*arguments, program=TORCHRUN, **settings)))
@@ -78,9 +87,12 @@ def test_machines_compute_what_one_process_does_and_a_new_one_is_sent_the_run(ex
         assert log_of(tmp_path, name).count("Test accuracy") == 1
 
 
-def test_an_elastic_job_goes_on_alone_when_the_other_agent_is_killed(expected, tmp_path):
+def test_an_elastic_job_takes_in_a_machine_and_goes_on_alone_when_that_is_killed(
+    expected, tmp_path
+):
     (tmp_path / "hold").touch()
-    with agents(tmp_path, nodes="1:2", restarts=3) as (host, other):
+    has_begun = RunFolder(tmp_path / "a/run").has_begun
+    with agents(tmp_path, nodes="1:2", second_after=has_begun) as (host, other):
         checkpoints = [tmp_path / n / "run/checkpoints/step-000000049.safetensors" for n in "ab"]
         wait_until(lambda: all(path.exists() for path in checkpoints))
         orphans = other.children()

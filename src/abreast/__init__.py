@@ -7,14 +7,17 @@ from abreast.errors import InputError, RunError
 from abreast.version import __version__
 
 if TYPE_CHECKING:
-    from abreast.api import Run, demo, import_darknet, prepare, resume, train
+    from abreast.api import Run, demo, fit, import_darknet, prepare, resume, train
+    from abreast.compat.tfnet import TFNet
 
 __all__ = [
     "InputError",
     "Run",
     "RunError",
+    "TFNet",
     "__version__",
     "demo",
+    "fit",
     "import_darknet",
     "prepare",
     "resume",
@@ -25,7 +28,8 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     # The API imports PyTorch, which `abreast --help` should not wait for.
     if name in __all__:
-        return getattr(importlib.import_module("abreast.api"), name)
+        module = "abreast.compat.tfnet" if name == "TFNet" else "abreast.api"
+        return getattr(importlib.import_module(module), name)
     raise AttributeError(f"module 'abreast' has no attribute {name!r}")
 
 

@@ -3,6 +3,7 @@
 import errno
 import glob
 import hashlib
+import itertools
 import json
 import os
 import secrets
@@ -74,6 +75,13 @@ def locked(folder: Path, progress: Progress) -> Iterator[None]:
 def is_vacant(path: Path) -> bool:
     """Whether nothing is at `path`, or only an empty folder."""
     return not path.exists() or (path.is_dir() and not any(path.iterdir()))
+
+
+def free_name(path: Path) -> Path:
+    """`path`, or if that is taken the first free one with -2, -3 and so on."""
+    stem, suffix = (path.stem, path.suffix) if path.is_file() else (path.name, "")
+    others = (path.with_name(f"{stem}-{number}{suffix}") for number in itertools.count(2))
+    return next(each for each in itertools.chain([path], others) if not each.exists())
 
 
 def partial_name(path: Path) -> Path:

@@ -9,12 +9,13 @@ import re
 import reprlib
 import tomllib
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import Field, dataclass, field, fields
+from dataclasses import Field, asdict, dataclass, field, fields
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, Literal, NewType, Self, Union, get_args, get_origin
 
 from abreast.errors import InputError
+from abreast.factories import Factory
 
 FilePath = NewType("FilePath", str)  # made absolute, so that a run can be used from anywhere
 Size = NewType("Size", int)  # bytes, which may be given as "2GB" or "512MiB"
@@ -30,10 +31,13 @@ def option(
     below: float | None = None,
     at_most: float | None = None,
     shown: str | None = None,
+    or_factory: bool = False,
 ) -> Any:
     """Declare a field of `Options`. `shown` describes a default of None in the help."""
     limits = {"at_least": at_least, "above": above, "below": below, "at_most": at_most}
-    return field(default=default, metadata={"help": help, "shown": shown, **limits})
+    return field(
+        default=default, metadata={"help": help, "shown": shown, "or_factory": or_factory, **limits}
+    )
 
 
 def internal(default: Any) -> Any:
@@ -82,6 +86,11 @@ def value_type(declared: Field[Any]) -> Any:
 def paths_among(group: type[Options]) -> tuple[str, ...]:
     """The options that name a file or a folder."""
     return tuple(declared.name for declared in fields(group) if value_type(declared) is FilePath)
+
+
+def without_paths(options: Options) -> dict[str, Any]:
+    """Those that mean the same on any machine."""
+    return {n: v for n, v in asdict(options).items() if n not in paths_among(type(options))}
 
 
 def collect(
@@ -142,10 +151,13 @@ def _unknown(name: str, known: Collection[str]) -> str:
 def _checked(declared: Field[Any], value: Any) -> Any:
     if value is None and declared.default is None:
         return None
+    if declared.metadata["or_factory"] and (callable(value) or ":" in str(value)):
+        return Factory.of(value)
     try:
         value = _converted(value_type(declared), value)
         _check_range(value, declared.metadata)
-    except ValueError as wanted:
+    except ValueError as error:
+        wanted = f"{error}" + ", or MODULE:FACTORY" * declared.metadata["or_factory"]
         raise InputError(
             f"{flag(declared.name)} must be {wanted}, not {reprlib.repr(value)}."
         ) from None

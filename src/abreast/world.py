@@ -1,5 +1,8 @@
 """The processes of one job, and what they can exchange. One process is a world of size one."""
 
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from typing import Any
@@ -7,6 +10,8 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor
+
+from abreast.errors import InputError, first_difference
 
 # PyTorch's own limit would end a rank that waits for another's long evaluation.
 EXCHANGE_TIMEOUT = timedelta(days=7)
@@ -25,6 +30,15 @@ class Pace:
     """What a rank's loop shows the thread that watches for stalls."""
 
     step: int | None = None  # under way; None during work that may take any time
+    is_saving: bool = False  # a checkpoint, which is worth waiting for
+
+    @contextmanager
+    def saving(self) -> Iterator[None]:
+        self.is_saving = True
+        try:
+            yield
+        finally:
+            self.is_saving = False
 
 
 @dataclass(frozen=True)
@@ -126,6 +140,18 @@ class World:
         """Every rank's `text`, which has no NUL character."""
         encoded = torch.tensor([*text.encode(errors="replace"), 0], dtype=torch.uint8)
         return self.concatenate(encoded).numpy().tobytes().decode().split("\0")[:-1]
+
+    def check_alike(self, own: dict[str, Any]) -> None:
+        """Refuse to go on if machines, which have their own commands and files, differ in any."""
+        first, *others = (
+            map(json.loads, self.texts(json.dumps(own))) if self.spans_machines else [{}]
+        )
+        for rank, other in enumerate(others, 1):
+            if difference := first_difference(first, other):
+                raise InputError(
+                    f"Ranks 0 and {rank} differ in {difference}.\n"
+                    "Give every machine the same command, files and installation."
+                )
 
     def barrier(self) -> None:
         """Wait until every rank gets here."""

@@ -4,14 +4,12 @@ import os
 import pty
 import signal
 import subprocess
-import sys
 from importlib import metadata
 
 import psutil
 import pytest
 
 import abreast
-from abreast import cli
 from abreast.engine.matching import Comparison
 from tests.graphs import awkward_graph, save_npz
 from tests.jobs import ABREAST, has_ended, started, wait_until
@@ -26,20 +24,6 @@ def run_command(*arguments, **settings):
     )
     assert done.returncode == 0, done.stderr
     return done
-
-
-@pytest.fixture
-def call(monkeypatch, capsys):
-    """Run a command in this process; return its status, stdout and stderr."""
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["abreast", *map(str, arguments)])
-        monkeypatch.setattr(signal, "signal", lambda *_: None)
-        with pytest.raises(SystemExit) as exit:
-            cli.main()
-        return exit.value.code, *capsys.readouterr()
-
-    return run
 
 
 @pytest.fixture
@@ -116,7 +100,7 @@ def test_a_detector_is_imported_scored_and_exported(real_data, tmp_path, call):
     write(tmp_path / "data/dog.xml", voc_xml([("dog", 128, 224, 314, 537)], size=None))
     _, out, _ = call("evaluate", run, tmp_path / "data", "--split", "all")
     assert out == "all map: 1.0000\n  dog: 1.0000\n"
-    assert call("export", run, "--format", "onnx", "--out", tmp_path / "m")[0] == 2
+    assert call("export", run, "--format", "pyg", "--out", tmp_path / "m")[0] == 2
     assert call("export", run, "--format", "darknet", "--out", tmp_path / "m.weights")[0] == 0
     assert (tmp_path / "m.names").exists()
 

@@ -16,7 +16,7 @@ from tests.ranks import request_for
 
 class Toy:
     metric = Metric("error", higher_is_better=False)
-    loads_on_device = False
+    loads_on_device = is_foreign = False
 
     def __init__(self, size=23, unknown=slice(0, None, 3), scores=()):
         random = torch.Generator().manual_seed(0)
@@ -49,6 +49,7 @@ def fit(folder, task, max_steps=None, every=None, longer=None, progress=None, **
     """Train in this process, going on with the run if the folder has one. An epoch has 3 steps."""
     recipe = Recipe(**{"precision": "fp64", "batch_size": 8, "epochs": 6} | options)
     world, progress = World(), progress or Progress()
-    with opened(request_for(folder, recipe, longer), world, progress) as journal:
+    runtime = TrainingRuntime(max_steps=max_steps, checkpoint_every=every)
+    with opened(request_for(folder, recipe, runtime, longer), world, progress) as journal:
         training = Training(task, replace(recipe, epochs=journal.epochs), journal, world, progress)
-        return training.fit(TrainingRuntime(max_steps=max_steps, checkpoint_every=every))
+        return training.fit(runtime)

@@ -3,21 +3,21 @@
 import importlib
 
 from abreast.errors import InputError
+from abreast.extras import require_extra
 from abreast.tasks.kind import Kind
+from abreast.tasks.own import OWN_TASK
 
 TASKS = ("nodes", "graphs", "detector")
-DETECTION_MODULES = ("cv2", "PIL", "defusedxml")
 
 
 def kind_named(task: str) -> Kind:
+    if task == OWN_TASK:
+        raise InputError(
+            "This is a run of your own task, which its folder doesn't hold.\n"
+            "Call abreast.fit again with resume=True, and use the run that it returns."
+        )
     if task not in TASKS:
         raise InputError(f"There is no task {task!r}.\nChoose among: {', '.join(TASKS)}.")
-    try:
-        return getattr(importlib.import_module(f"abreast.tasks.{task}.task"), task.upper())
-    except ModuleNotFoundError as error:
-        if error.name not in DETECTION_MODULES:
-            raise
-        raise InputError(
-            "Detectors need Abreast's detection extra.\n"
-            "Install it with: pip install opencv-python-headless pillow defusedxml"
-        ) from None
+    if task == "detector":
+        require_extra("detection", "A detector")
+    return getattr(importlib.import_module(f"abreast.tasks.{task}.task"), task.upper())

@@ -2,7 +2,7 @@
 
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -18,12 +18,15 @@ from abreast.engine.devices import Devices, choose_devices
 from abreast.engine.folder import CONFIG, SUMMARY, WEIGHTS, RunFolder
 from abreast.engine.launch import launch
 from abreast.engine.matching import Comparison, compare
-from abreast.engine.recipe import Runtime
+from abreast.engine.recipe import Recipe, Runtime
 from abreast.errors import InputError
+from abreast.factories import Factory
 from abreast.files import AnyPath, as_path
 from abreast.options import Options, collect
 from abreast.progress import Progress, showing_progress
 from abreast.tasks import jobs
+from abreast.tasks.exporting import Trained
+from abreast.tasks.kind import Kind
 from abreast.tasks.preparing import inputs_for, path_of, store_for
 
 STEPS_VERIFIED = 5
@@ -35,11 +38,16 @@ class Run:
     Where `data` is left out, it is the data that the run was trained on.
     """
 
-    def __init__(self, path: AnyPath) -> None:
+    def __init__(self, path: AnyPath, *, model: Any = None) -> None:
+        """`model` is the run's own factory, if that can't be imported by its name."""
         self.path = as_path(path)
         self._folder = RunFolder(self.path.absolute())
         self.config = RunFolder(self.path).config()
-        self._kind = kind_named(self.config["task"])
+        self._recipe = self.config["recipe"] | ({"model": model} if model else {})
+
+    @cached_property
+    def _kind(self) -> Kind:
+        return kind_named(self.config["task"])
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
@@ -107,19 +115,23 @@ class Run:
             launch(job, devices, progress)
         return out
 
-    def export(self, *, format: str, out: AnyPath) -> list[Path]:
-        """Write the best model in another program's format, and return the files."""
-        if (format.lower(), self._kind.name) != ("darknet", "detector"):
+    def export(self, *, format: str, out: AnyPath, step: int | None = None) -> list[Path]:
+        """Write the best model, or a checkpoint's, in another format, and return the files."""
+        kind, facts = self._kind, self.config["data"]["facts"]
+        if format.lower() not in kind.exporters:
             raise InputError(
-                f"{self.path}: a model for {self._kind.name} can't be exported as {format}.\n"
-                "The one format is darknet, for detectors."
+                f"{self.path}: a model for {kind.name} can't be exported as {format}.\n"
+                f"Choose --format {' or '.join(kind.exporters)}."
             )
-        from abreast.tasks.detector.exchanging import export_darknet
-
-        recipe: Any = self._kind.recipe.take_from(self.config["recipe"])
-        facts, epochs = self.config["data"]["facts"], self._folder.epochs_logged()
-        seen = recipe.seen + (epochs and epochs * facts["splits"]["train"]["size"])
-        return export_darknet(self._folder, recipe, facts["classes"], seen, as_path(out))
+        recipe = kind.recipe.take_from(self._recipe).for_trained_model()
+        if isinstance(getattr(recipe, "model", None), Factory):
+            raise InputError(
+                f"{self.path}: has a model of your own, which Abreast can't export.\n"
+                f"Build it, and load {WEIGHTS} into it."
+            )
+        with showing_progress() as progress:
+            trained = Trained(self._folder, recipe, facts, step, progress)
+            return kind.exporters[format.lower()](trained, as_path(out))
 
     def verify(self, data: Any = None, *, quiet: bool = False, **runtime: Any) -> Comparison:
         """Take the recipe's first steps in float64 on one device and on `devices`, and compare.
@@ -138,8 +150,7 @@ class Run:
             several, each=several.each[:1] if len(several) > 1 else (torch.device("cpu"),)
         )
         with showing_progress(quiet) as progress:
-            store = self._training_store(data, progress)
-            setup = self._setup(store, several.data_on, for_training=True, precision="fp64")
+            setup = self._training_setup(data, progress, several.data_on, precision="fp64")
             job = partial(jobs.trace, setup, STEPS_VERIFIED)
             traces = []
             for devices in (one, several):
@@ -162,17 +173,20 @@ class Run:
         """
         _refuse_torchrun("scale")
         scaling.parse_counts(devices)
-        given = collect([Runtime, self._kind.recipe], runtime | {"epochs": epochs})
-        collect([Runtime], runtime)
+        chosen = Runtime.take_from(collect([Runtime], runtime))
+        epochs = Recipe(epochs=epochs).epochs
+        scored = {"eval": "exact"} if epochs and self._recipe["eval"] == "none" else {}
         with showing_progress(quiet) as progress:
-            store, chosen = self._training_store(data, progress), Runtime.take_from(given)
-            scored = {"eval": "exact"} if epochs and self.config["recipe"]["eval"] == "none" else {}
-            setup = self._setup(store, chosen.data_on, for_training=bool(epochs), **scored)
-            return scaling.scale(setup, self.config, devices, chosen, given.get("epochs"), progress)
+            setup = self._training_setup(data, progress, chosen.data_on, bool(epochs), **scored)
+            return scaling.scale(setup, self.config, devices, chosen, epochs, progress)
 
-    def _training_store(self, data: Any, progress: Progress) -> Store:
+    def _training_setup(
+        self, data: Any, progress: Progress, data_on: str, trains: bool = True, **changes: Any
+    ) -> jobs.AnySetup:
+        """Unless it really `trains`, it needs no file of first weights."""
         path = path_of(self._kind, data, {}, progress)
-        return self._own_store(progress) if path is None else self._other_store(path, {}, progress)
+        store = self._own_store(progress) if path is None else self._other_store(path, {}, progress)
+        return self._setup(store, data_on, trains, **changes)
 
     def _options(
         self, options: dict[str, Any], group: type[Options]
@@ -185,7 +199,7 @@ class Run:
     def _setup(self, store: Store, data_on: str, for_training: bool, **changes: Any) -> jobs.Setup:
         kind, trained_on = self._kind, self.config["data"]["facts"]
         kind.check_fits(store, trained_on)
-        recipe = kind.recipe.take_from(self.config["recipe"] | changes)
+        recipe = kind.recipe.take_from(self._recipe | changes)
         recipe = recipe if for_training else recipe.for_trained_model()
         return jobs.Setup(
             kind, store, kind.settle(recipe, trained_on, Progress()), trained_on, data_on

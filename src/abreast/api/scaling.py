@@ -15,7 +15,7 @@ from abreast.engine.devices import Devices, choose_devices
 from abreast.engine.folder import RunFolder
 from abreast.engine.journal import Request
 from abreast.engine.launch import launch
-from abreast.engine.recipe import Runtime, TrainingRuntime
+from abreast.engine.recipe import Runtime
 from abreast.errors import InputError, counted
 from abreast.progress import Progress
 from abreast.tasks import jobs
@@ -37,7 +37,7 @@ def parse_counts(given: Any) -> tuple[str, list[int]]:
 
 
 def scale(
-    setup: jobs.Setup,
+    setup: jobs.AnySetup,
     config: dict[str, Any],
     devices: Any,
     runtime: Runtime,
@@ -71,7 +71,7 @@ def scale(
 
 
 def _measured(
-    setups: list[jobs.Setup],
+    setups: list[jobs.AnySetup],
     config: dict[str, Any],
     devices: Devices,
     epochs: int | None,
@@ -85,7 +85,7 @@ def _measured(
             request = Request(
                 RunFolder(Path(folder)), config | {"recipe": asdict(recipe), "stretches": []}
             )
-            job = partial(jobs.train, replace(setup, recipe=recipe), request, TrainingRuntime())
+            job = partial(jobs.train, replace(setup, recipe=recipe), request)
             row["test"] = launch(job, devices, progress)["test"]
     return rows
 

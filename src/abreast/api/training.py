@@ -1,6 +1,5 @@
 """Preparing data and training on it."""
 
-import itertools
 import json
 import platform
 from dataclasses import asdict, replace
@@ -26,6 +25,7 @@ from abreast.errors import InputError
 from abreast.files import AnyPath, as_path
 from abreast.options import collect, flag
 from abreast.progress import Progress, showing_progress
+from abreast.report import write_report
 from abreast.tasks import jobs
 from abreast.tasks.kind import Given, Kind
 from abreast.tasks.nodes.synthetic import synthetic_graph
@@ -97,15 +97,18 @@ def train(
             kind.check_scorable(store, recipe, store.facts, split, progress)
         recipe = replace(recipe, epochs=Plan(recipe, store.facts["splits"]["train"]["size"]).epochs)
         setup = jobs.Setup(kind, store, recipe, store.facts, devices.data_on)
-        recorded = _config(kind.name, recipe, own_data.record(store, data))
+        recorded = new_config(kind.name, recipe, own_data.record(store, data))
         supervise(setup, Request(run, recorded, continues=bool(world)), given, progress)
-    return Run(out)
+    return Run(out, model=given.get("model"))
 
 
-def resume(run: AnyPath, data: Any = None, *, quiet: bool = False, **options: Any) -> Run:
+def resume(
+    run: AnyPath, data: Any = None, *, model: Any = None, quiet: bool = False, **options: Any
+) -> Run:
     """Go on from the run's newest sound checkpoint, on any devices.
 
     `epochs` gives it a new length. `data` is where the training data is now, if it has moved.
+    `model` is the run's own factory again, if that can't be imported.
     """
     folder, given = RunFolder(as_path(run)), collect([Resuming, TrainingRuntime], options)
     devices = choose_devices(TrainingRuntime.take_from(given))
@@ -117,11 +120,14 @@ def resume(run: AnyPath, data: Any = None, *, quiet: bool = False, **options: An
         store, config["data"] = own_data.find(
             kind, config["data"], folder.path, progress, data, moved
         )
-        config["versions"], recipe = _versions(), kind.recipe.take_from(config["recipe"])
+        config["versions"], recipe = (
+            _versions(),
+            kind.recipe.take_from(config["recipe"] | ({"model": model} if model else {})),
+        )
         setup = jobs.Setup(kind, store, recipe, config["data"]["facts"], devices.data_on)
         request = Request(folder, config, continues=True, epochs=given.get("epochs"))
         supervise(setup, request, config.get("runtime", {}) | given, progress)
-    return Run(run)
+    return Run(run, model=model)
 
 
 def _any_machines_config(run: RunFolder, world: World | None) -> dict[str, Any]:
@@ -131,7 +137,7 @@ def _any_machines_config(run: RunFolder, world: World | None) -> dict[str, Any]:
     return json.loads(found) if found else run.config()
 
 
-def _config(task: str, recipe: Recipe, data: dict[str, Any]) -> dict[str, Any]:
+def new_config(task: str, recipe: Recipe, data: dict[str, Any]) -> dict[str, Any]:
     config = {"task": task, "recipe": asdict(recipe), "stretches": []}
     return config | {"data": data, "versions": _versions()}
 
@@ -155,19 +161,18 @@ def import_darknet(cfg: AnyPath, weights: AnyPath, *, names: AnyPath, out: AnyPa
         "facts": facts,
     }
     files.make_folder(run.path)
-    run.rewind(_config(kind.name, recipe, data), steps=0, epochs=0)
+    run.rewind(new_config(kind.name, recipe, data), steps=0, epochs=0)
     run.write_weights(state)
     scores = {"metric": recipe.metric, "valid": None, "test": None, "best_epoch": None}
     run.write_summary({"task": kind.name, **scores, "steps": 0, "devices": 0})
+    write_report(run)
     return Run(out)
 
 
 def demo(*, out: AnyPath | None = None, quiet: bool = False, **runtime: Any) -> Run:
     """Train GraphSAGE on a small synthetic graph, into `out` or the first free `runs/demo*`."""
     collect([TrainingRuntime], runtime)
-    if out is None:
-        names = itertools.chain(["demo"], (f"demo-{number}" for number in itertools.count(2)))
-        out = next(path for name in names if not (path := Path("runs", name)).exists())
+    out = files.free_name(Path("runs", "demo")) if out is None else out
     data = files.cache_folder("demo") / "synthetic.npz"
     if not data.exists():
         with files.replacing(data) as partial_file, partial_file.open("wb") as file:

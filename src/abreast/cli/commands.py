@@ -1,12 +1,14 @@
 """The commands. `abreast.train` and its kin import PyTorch on first use, so help is quick."""
 
 import json
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 import abreast
+from abreast import torchrun
 from abreast.cli.flags import with_flags
 from abreast.cli.printing import print_classes, print_scaling, print_summary
 from abreast.engine.recipe import Recipe, Runtime, TrainingRuntime
@@ -149,7 +151,8 @@ def predict(
     **options: Any,
 ) -> None:
     """Write a run's predictions."""
-    print(f"Predictions: {abreast.Run(run).predict(data, out=out, quiet=quiet, **options)}")
+    path, seat = abreast.Run(run).predict(data, out=out, quiet=quiet, **options), torchrun.seat()
+    print("Rank 0 wrote the predictions" if seat and seat.rank else f"Predictions: {path}")
 
 
 @app.command()
@@ -185,11 +188,33 @@ def scale(
 @app.command()
 def export(
     run: RunPath,
-    format: Annotated[str, typer.Option(metavar="darknet", help="The format.")],
-    out: Annotated[Path, typer.Option(help="NAME.weights; NAME.cfg and NAME.names go beside it.")],
+    format: Annotated[
+        str,
+        typer.Option(
+            metavar="onnx|darknet|pyg", help="onnx suits detectors and graphs; pyg, nodes."
+        ),
+    ],
+    out: Annotated[Path, typer.Option(help="A new file. Darknet's .cfg and .names go beside it.")],
+    step: Annotated[
+        int | None, typer.Option(help="A checkpoint's. Default: the best model.")
+    ] = None,
 ) -> None:
-    """Write a run's best model in another program's format."""
-    print("Exported:", *abreast.Run(run).export(format=format, out=out))
+    """Write a run's model in another program's format."""
+    print("Exported:", *abreast.Run(run).export(format=format, out=out, step=step))
+
+
+@app.command(add_help_option=False, context_settings={"ignore_unknown_options": True})
+def compat(
+    words: Annotated[list[str] | None, typer.Argument(metavar="PROGRAM FLAGS")] = None,
+) -> None:
+    """Run a command line written for dgl-sage, dgl-gin, pyg-cugraph or darkflow's flow."""
+    from abreast.compat import translate
+
+    translation = translate(words or [])
+    for line in translation.lines():
+        print(line, file=sys.stderr, flush=True)
+    if not translation.is_dry:
+        translation.run(lambda command: app(command, prog_name="abreast", standalone_mode=False))
 
 
 @app.command("import")

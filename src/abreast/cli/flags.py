@@ -35,7 +35,10 @@ def with_flags(**panels: type[Options]) -> Callable[[Command], Command]:
 def _parameter(declared: Field[Any], panel: str) -> inspect.Parameter:
     kind, metavar = value_type(declared), None
     if get_origin(kind) is Literal:
-        kind, metavar = str, "|".join(get_args(kind))
+        kind, metavar = (
+            str,
+            "|".join([*get_args(kind), *["MODULE:FACTORY"] * declared.metadata["or_factory"]]),
+        )
     elif kind == tuple[int, ...]:
         kind, metavar = str, "N,N,..."
     elif kind == tuple[str, ...]:

@@ -11,9 +11,9 @@ import safetensors.torch
 from torch import Tensor
 
 from abreast import files
+from abreast.errors import InputError
 
 FORMAT_VERSION = 1
-KEPT = 3
 PARTS = ("model", "optimizer", "best")
 CHECKSUM = re.compile(rb'"sha256":"([0-9a-f]{64})"')
 NO_CHECKSUM = "0" * 64
@@ -82,7 +82,11 @@ def _is_sound(content: bytes) -> bool:
 def listed_in(folder: Path) -> list[Path]:
     """From the newest to the oldest."""
     paths = [p for p in folder.glob("*") if re.fullmatch(r"step-\d+\.safetensors", p.name)]
-    return sorted(paths, key=lambda path: -int(path.stem.removeprefix("step-")))
+    return sorted(paths, key=step_of, reverse=True)
+
+
+def step_of(path: Path) -> int:
+    return int(path.stem.removeprefix("step-"))
 
 
 def newest_sound(folder: Path) -> tuple[bytes, list[Path]]:
@@ -90,16 +94,33 @@ def newest_sound(folder: Path) -> tuple[bytes, list[Path]]:
     damaged: list[Path] = []
     for path in listed_in(folder):
         if _is_sound(content := path.read_bytes()):
-            files.check_version(path, int(_metadata(content)["format_version"]), FORMAT_VERSION)
+            _check_version(path, content)
             return content, damaged
         damaged.append(path)
     return b"", damaged
 
 
-def write(folder: Path, content: bytes) -> None:
+def at_step(folder: Path, step: int) -> Checkpoint:
+    paths = {step_of(path): path for path in listed_in(folder)}
+    if step not in paths:
+        raise InputError(
+            f"{folder}: has no checkpoint of step {step}.\n"
+            f"Choose among: {', '.join(map(str, sorted(paths))) or 'none'}."
+        )
+    if not _is_sound(content := paths[step].read_bytes()):
+        raise InputError(f"{paths[step]}: is damaged.\nChoose another step.")
+    _check_version(paths[step], content)
+    return Checkpoint.decoded(content)
+
+
+def _check_version(path: Path, content: bytes) -> None:
+    files.check_version(path, int(_metadata(content)["format_version"]), FORMAT_VERSION)
+
+
+def write(folder: Path, content: bytes, kept: int) -> None:
     """Older ones go only once this one is safely on the disk."""
     folder.mkdir(exist_ok=True)
     with files.replacing(folder / f"step-{position_in(content).step:09}.safetensors") as partial:
         partial.write_bytes(content)
-    for path in listed_in(folder)[KEPT:]:
+    for path in listed_in(folder)[kept:]:
         path.unlink()

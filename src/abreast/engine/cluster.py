@@ -64,10 +64,9 @@ class _Member:
         self._timeout = timeout
         try:
             yield
-        except Stopped as stop:
+        except (Stopped, KeyboardInterrupt, SystemExit):
             self._timeout = None
-            if stop.is_alone:
-                self._first_cause(f"Rank {self.world.rank} was stopped by a signal.")
+            self._first_cause(f"Rank {self.world.rank} was stopped by a signal.")
             raise
         except (InputError, RunError) as error:
             self._timeout = None
@@ -116,8 +115,10 @@ class _Member:
 
     def _abandon(self, cause: str) -> None:
         time.sleep(1 if self._seat.local_rank == 0 else SECONDS_FOR_FIRST_TO_SPEAK)
+        while self.world.pace.is_saving:
+            time.sleep(SECONDS_BETWEEN_PULSES)
         if self._timeout is not None:  # else the main thread has got out by itself
-            _exit(cause if self._seat.local_rank == 0 else "")
+            _exit(cause)
 
 
 _member = functools.cache(_Member)  # a process can join only once

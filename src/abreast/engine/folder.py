@@ -14,12 +14,13 @@ import safetensors.torch
 from torch import Tensor, nn
 
 from abreast import files
+from abreast.engine import checkpoint
 from abreast.errors import InputError
 
 FORMAT_VERSION = 1
 CONFIG, SUMMARY, WEIGHTS = "config.json", "summary.json", "model.safetensors"
 STEPS, EPOCHS = "steps.jsonl", "epochs.jsonl"
-LOCK, TRACE = ".lock", "trace.json"
+LOCK, TRACE, DETAILS, REPORT = ".lock", "trace.json", "details.json", "report.html"
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ class RunFolder:
         """Make the folder that of an unfinished run, with so many steps and epochs logged."""
         files.write_json(self.path / CONFIG, {"format_version": FORMAT_VERSION, **config})
         for path in [
-            self.path / SUMMARY,
+            *(self.path / name for name in (SUMMARY, DETAILS, REPORT)),
             *self.path.glob(".*.partial"),
             *self.checkpoints.glob(".*.partial"),
         ]:
@@ -103,12 +104,19 @@ class RunFolder:
         with files.replacing(self.path / WEIGHTS) as partial:
             partial.write_bytes(safetensors.torch.save(weights))
 
-    def load_weights(self, model: nn.Module) -> None:
+    def load_weights(self, model: nn.Module, step: int | None = None) -> None:
+        """The best, or those of the checkpoint at `step`."""
+        if step is not None:
+            model.load_state_dict(checkpoint.at_step(self.checkpoints, step).model)
+            return
         path = self.finished(WEIGHTS)
         try:
             model.load_state_dict(safetensors.torch.load_file(path))
         except (safetensors.SafetensorError, RuntimeError) as error:
-            raise files.damaged(path, " ".join(str(error).split())) from None
+            raise InputError(
+                f"{path}: can't be read ({' '.join(str(error).split())[:300]}).\nIf it is damaged, "
+                "`abreast resume` writes it again. A model of your own must be as it was trained."
+            ) from None
 
     def finished(self, name: str) -> Path:
         """A file that the run writes only after some progress."""

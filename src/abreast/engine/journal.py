@@ -5,19 +5,21 @@ One rank keeps each distinct folder: one for the job on a shared file system, el
 
 import json
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from torch import Tensor
 
 from abreast import files
-from abreast.engine import checkpoint
+from abreast.engine import board, checkpoint
 from abreast.engine.checkpoint import Checkpoint, Position
-from abreast.engine.folder import CONFIG, EPOCHS, STEPS, SUMMARY, RunFolder
+from abreast.engine.folder import CONFIG, DETAILS, EPOCHS, STEPS, SUMMARY, RunFolder
 from abreast.engine.plan import Stretch, stretched
-from abreast.errors import InputError, RunError
+from abreast.engine.recipe import TrainingRuntime
+from abreast.engine.task import Score
+from abreast.errors import InputError, RunError, first_difference
 from abreast.progress import Progress
 from abreast.world import World
 
@@ -28,6 +30,7 @@ Config = dict[str, Any]
 class Request:
     run: RunFolder
     config: Config
+    runtime: TrainingRuntime = field(default_factory=TrainingRuntime)
     continues: bool = False  # whether the folder may hold this run already
     epochs: int | None = None  # a new length for it
     local: tuple[str, ...] = ()  # options of the recipe that name a machine's own files
@@ -36,8 +39,10 @@ class Request:
 class Journal:
     """Every rank makes the same calls, and those that keep a folder write."""
 
-    def __init__(self, run: RunFolder, keeps: bool, config: Config, start: bytes) -> None:
-        self.run, self.keeps, self._task = run, keeps, config.get("task")
+    def __init__(self, request: Request, keeps: bool, config: Config, start: bytes) -> None:
+        self.run, self.keeps, self._task = request.run, keeps, config["task"]
+        self._kept = request.runtime.keep_checkpoints
+        self.also_log: Callable[[str, dict[str, Any]], None] = lambda *_: None
         self.epochs: int | None = config["recipe"]["epochs"]
         self.stretches: list[Stretch] = config["stretches"]
         self.start = Checkpoint.decoded(start) if start else None
@@ -45,6 +50,7 @@ class Journal:
     def log(self, name: str, line: dict[str, Any]) -> None:
         if self.keeps:
             self.run.log(name, line)
+            self.also_log(name, line)
 
     def write_weights(self, weights: dict[str, Tensor]) -> None:
         if self.keeps:
@@ -52,10 +58,12 @@ class Journal:
 
     def write_checkpoint(self, state: Checkpoint) -> None:
         self.run.flush_logs()
-        checkpoint.write(self.run.checkpoints, state.encoded())
+        checkpoint.write(self.run.checkpoints, state.encoded(), self._kept)
 
-    def write_summary(self, summary: dict[str, Any]) -> None:
+    def write_summary(self, summary: dict[str, Any], test: float | None) -> None:
         if self.keeps:
+            if isinstance(test, Score):
+                files.write_json(self.run.path / DETAILS, test.details())
             self.run.write_summary({"task": self._task, **summary})
 
 
@@ -67,7 +75,11 @@ def opened(request: Request, world: World, progress: Progress) -> Iterator[Journ
     with _explaining_a_full_disk(run), ExitStack() as stack:
         if keeps := _keeps(run, world):
             stack.enter_context(run.locked(patience=30 if world.is_restarted_for_us else 1))
-        yield _caught_up(request, keeps, world, progress)
+        journal = _caught_up(request, keeps, world, progress)
+        if keeps and request.runtime.tensorboard:
+            step = journal.start.position.step if journal.start else 0
+            journal.also_log = stack.enter_context(board.logging(run.path / "tensorboard", step))
+        yield journal
 
 
 def _identity(config: Config, local: tuple[str, ...]) -> dict[str, Any]:
@@ -75,28 +87,20 @@ def _identity(config: Config, local: tuple[str, ...]) -> dict[str, Any]:
     lengths = [*(s["from_epochs"] for s in config["stretches"]), config["recipe"]["epochs"]]
     recipe = config["recipe"] | {"epochs": lengths[0]}
     options = {f"--{n.replace('_', '-')}": v for n, v in recipe.items() if n not in local}
-    found = {"task": config["task"], "data": config["data"]["fingerprint"], **options}
+    found = {
+        "task": config["task"],
+        "the data's fingerprint": config["data"]["fingerprint"],
+        **options,
+    }
     return json.loads(json.dumps(found))
 
 
-def _difference(one: dict[str, Any], other: dict[str, Any]) -> str:
-    for name in (name for name in one if name in other and one[name] != other[name]):
-        return f"{name} ({one[name]!s:.40} and {other[name]!s:.40})"
-    return ""
-
-
 def _check_alike(request: Request, world: World) -> None:
-    if not world.spans_machines:
-        return
-    versions = {f"the version of {n}": request.config["versions"][n] for n in ("abreast", "torch")}
-    own = versions | _identity(request.config, request.local) | {"the new length": request.epochs}
-    first, *others = map(json.loads, world.texts(json.dumps(own)))
-    for rank, other in enumerate(others, 1):
-        if difference := _difference(first, other):
-            raise InputError(
-                f"Ranks 0 and {rank} differ in {difference}.\n"
-                "Give every machine the same command, data and installation."
-            )
+    versions = request.config.get("versions", {})
+    own = {f"the version of {name}": versions.get(name) for name in ("abreast", "torch")}
+    world.check_alike(
+        own | _identity(request.config, request.local) | {"--epochs now": request.epochs}
+    )
 
 
 def _keeps(run: RunFolder, world: World) -> bool:
@@ -123,7 +127,7 @@ def _own_config(request: Request) -> Config:
         run.check_vacant()
         return config
     found = run.config()
-    if difference := _difference(*(_identity(c, request.local) for c in (found, config))):
+    if difference := first_difference(*(_identity(c, request.local) for c in (found, config))):
         raise InputError(
             f"{run.path}: holds a run that differs from this one in {difference}.\n"
             "Choose another --out, or delete it."
@@ -156,8 +160,8 @@ def _caught_up(request: Request, keeps: bool, world: World, progress: Progress) 
     if keeps:
         run.rewind(config, at.step, at.epochs_ended)
     if content and sum(claim[0] for claim in claims) > 1:
-        _copy_from(source, content, run, keeps, world)
-    return Journal(run, keeps, config, content)
+        _copy_from(source, content, request, keeps, world)
+    return Journal(request, keeps, config, content)
 
 
 def _lengthened(config: Config, request: Request, at: Position) -> Config:
@@ -172,16 +176,16 @@ def _lengthened(config: Config, request: Request, at: Position) -> Config:
     return _with_length(config, epochs, stretched(config["stretches"], at.step, before, epochs))
 
 
-def _copy_from(source: int, content: bytes, run: RunFolder, keeps: bool, world: World) -> None:
+def _copy_from(source: int, content: bytes, request: Request, keeps: bool, world: World) -> None:
     """The logs go first, so that no folder ever has a checkpoint without them."""
-    sends = world.rank == source
+    run, sends = request.run, world.rank == source
     for path in (run.path / STEPS, run.path / EPOCHS):
         log = world.bytes_of(source, path.read_bytes() if sends else b"")
         if keeps and not sends:
             with files.replacing(path) as partial:
                 partial.write_bytes(log)
     if keeps and not sends:
-        checkpoint.write(run.checkpoints, content)
+        checkpoint.write(run.checkpoints, content, request.runtime.keep_checkpoints)
 
 
 @contextmanager

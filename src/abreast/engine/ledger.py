@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from abreast.engine.plan import Step
-from abreast.errors import RunError
+from abreast.errors import Diverged
 from abreast.world import World
 
 SECONDS_PER_GROUP, MOST_STEPS_PER_GROUP = 0.25, 64
@@ -69,7 +69,7 @@ class Ledger:
 def check_finite(entry: Entry, precision: str) -> None:
     if not math.isfinite(entry.total):
         wider = "pass --precision bf16 or fp32, " * (precision == "fp16")
-        raise RunError(
+        raise Diverged(
             f"The loss became {entry.total} at step {entry.step.number}.\n"
             f"Train again with a lower --lr or with --clip-norm, {wider}or scale the features down."
         )

@@ -63,7 +63,7 @@ class Training:
                 self._take_steps(last, runtime)
             self._save()
         if self.stop.number:
-            raise Stopped(self.stop.number, self.at.step, is_alone=True)
+            raise Stopped(self.stop.number, self.at.step)
         return self._conclude()
 
     def _take_steps(self, last: int, runtime: TrainingRuntime) -> None:
@@ -114,10 +114,13 @@ class Training:
         elif self.at.step:
             note(f"Resuming after step {self.at.step:,}, up to step {last:,} of {length}")
         else:
-            note(f"Training for {f'the first {last:,} of ' * (last < plan.total_steps)}{length}")
+            part = f"the first {counted(last, 'step')} of " * (last < plan.total_steps)
+            note(f"Training for {part}{length}")
         if self.recipe.warmup_steps > plan.total_steps:
             note("The warm-up is longer than the run; --warmup-steps shortens it")
         note(f"Model: {sum(p.numel() for p in self.trainer.parameters):,} parameters")
+        for warning in self.trainer.warnings:
+            self.progress.warn(f"Warning: {warning}")
         if world.size > 1 or self.recipe.micro_batches > 1:
             note(f"Placement: {self.trainer.describe_placement()}")
 
@@ -141,7 +144,10 @@ class Training:
                 valid = self._score("valid")
         except Stopped as stop:
             self._write_checkpoint()
-            raise Stopped(stop.number, self.at.step, is_alone=True) from None
+            raise Stopped(stop.number, self.at.step) from None
+        except RuntimeError:  # as when another machine was stopped; the state is still whole
+            self._write_checkpoint()
+            raise
         self._keep_if_best(valid)
         at, self._valid = self.at, "" if valid is None else f"  valid {valid:.4f}"
         line = {"epoch": at.epoch, "loss": mean_loss(at.loss, at.labels), "valid": valid}
@@ -159,13 +165,16 @@ class Training:
         if self.at != self._saved:
             self.trainer.check_weights(self.at.step)
             if self.journal.keeps:
-                self.journal.write_checkpoint(Checkpoint(self.at, *self.trainer.state(), self.best))
+                with self.world.pace.saving():
+                    self.journal.write_checkpoint(
+                        Checkpoint(self.at, *self.trainer.state(), self.best)
+                    )
 
     def _score(self, split: str) -> float | None:
         self.world.pace.step = None
         if self.recipe.eval == "none":
             return None
-        self.trainer.free_gradients()
+        self.trainer.optimizer.free_gradients()
         return evaluate(self.task, self.trainer.model, split, Sharing(self.world, self.progress))
 
     def _keep_if_best(self, valid: float | None) -> None:
@@ -188,13 +197,14 @@ class Training:
         if self.at.epoch > self.at.epochs_ended:
             self._keep_if_best(self._score("valid"))
         self.trainer.model.load_state_dict(self.best)
+        test = self._score("test")
         summary = {
             "metric": self.task.metric.name,
             "valid": self.at.best_valid,
-            **reported("test", self._score("test")),
+            **reported("test", test),
             "best_epoch": None if self.at.best_valid is None else self.at.best_epoch,
             "steps": self.at.step,
             "devices": self.world.size,
         }
-        self.journal.write_summary(summary)
+        self.journal.write_summary(summary, test)
         return summary

@@ -12,16 +12,17 @@ class Placement:
     whole. With fewer, each has a team of its own, whose ranks split it.
     """
 
-    def __init__(self, micro_batches: int, world: World) -> None:
+    def __init__(self, micro_batches: int, world: World, may_split: bool = True) -> None:
+        """Unless it `may_split` them, only a team's first rank works."""
         self.micro_batches, self.world = micro_batches, world
         self.teams = min(micro_batches, world.size)
-        index, self.team = world.divided(self.teams)
-        self._own = range(micro_batches)[even_part(micro_batches, self.teams, index)]
-
-    @property
-    def splits(self) -> bool:
-        """Whether any micro-batch is split. All ranks give the same answer."""
-        return self.teams < self.world.size
+        self.splits = may_split and self.teams < world.size
+        index = sum(leader <= world.rank for leader in self.leaders) - 1
+        self.team = world.divided(self.teams)[1] if self.splits else World(device=world.device)
+        is_idle = not self.splits and world.rank not in self.leaders
+        self.own = range(0 if is_idle else micro_batches)[
+            even_part(micro_batches, self.teams, index)
+        ]
 
     @property
     def leaders(self) -> list[int]:
@@ -30,13 +31,15 @@ class Placement:
 
     def shares(self, ids: Tensor) -> list[Tensor]:
         """This rank's part of each of its team's micro-batches of `ids`. Parts may be empty."""
-        wholes = [ids[even_part(len(ids), self.micro_batches, index)] for index in self._own]
+        wholes = [ids[even_part(len(ids), self.micro_batches, index)] for index in self.own]
         return [whole[self.team.share(len(whole))] for whole in wholes]
 
     def __str__(self) -> str:
         if self.splits:
             whole = "each batch" if self.teams == 1 else f"each of {self.teams} micro-batches"
             return f"{whole} is split among {_each(self.world.size, self.teams)} processes"
+        if self.teams < self.world.size:
+            return f"only {self.teams} of {self.world.size} processes can take a whole micro-batch"
         count = _each(self.micro_batches, self.teams)
         return f"each process takes {count} whole micro-batch{'es' * (count != '1')}"
 

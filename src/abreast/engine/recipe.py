@@ -95,5 +95,7 @@ class TrainingRuntime(Runtime):
         None, "Also checkpoint after every so many steps.", at_least=1
     )
     checkpoint_minutes: float = option(5.0, "Time between checkpoints.", above=0)
+    keep_checkpoints: int = option(3, "How many of the last checkpoints to keep.", at_least=1)
+    tensorboard: bool = option(False, "Also log to tensorboard/ in the run.")
     profile: bool = option(False, "Write a PyTorch trace of five steps to trace.json in the run.")
     max_restarts: int = option(3, "How often to start again after a worker dies.", at_least=0)

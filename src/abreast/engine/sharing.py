@@ -20,6 +20,11 @@ Batch = TypeVar("Batch")
 Compute = Callable[[Tensor], Tensor]  # some ids, perhaps none -> their rows, in order
 
 
+def never_empty(compute: Compute, some_id: Tensor) -> Compute:
+    """For a user's function, which may fail on no ids. `some_id` [1] shows it the rows' shape."""
+    return lambda ids: compute(ids) if len(ids) else compute(some_id)[:0]
+
+
 class Sharing:
     """Every rank must make the same calls with the same ids."""
 

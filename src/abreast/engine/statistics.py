@@ -42,7 +42,7 @@ class RunningStatistics:
         if not self._norms:
             return
         changes = self._own_changes(skips)
-        if self._placement.teams > 1:
+        if self._placement.team.size < self._placement.world.size:
             # Indexing by a list would copy that to the device, and wait for the step.
             stacked = self._placement.world.stack(changes)
             in_order = [stacked[rank] for rank in self._placement.leaders]

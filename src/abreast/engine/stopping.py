@@ -8,14 +8,11 @@ from typing import Any
 
 
 class Stopped(BaseException):
-    """A job ended because of a signal, with a checkpoint at `step` if that isn't None.
+    """A job ended because of a signal, with a checkpoint at `step` if that isn't None."""
 
-    If it `is_alone`, the other ranks don't know.
-    """
-
-    def __init__(self, number: int, step: int | None = None, is_alone: bool = False) -> None:
-        super().__init__(number, step, is_alone)
-        self.number, self.step, self.is_alone = number, step, is_alone
+    def __init__(self, number: int, step: int | None = None) -> None:
+        super().__init__(number, step)
+        self.number, self.step = number, step
 
 
 class StopRequest:

@@ -1,5 +1,6 @@
 """What the engine needs from a task. A task knows nothing of ranks."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol, Self, TypeVar
 
@@ -23,19 +24,25 @@ class Metric:
 
 
 class Score(float):
-    """A score that is the mean of one for each class. A class that was skipped has None."""
+    """A score with more to tell. `details` computes what the report draws, as JSON has it."""
 
-    per_class: dict[str, float | None]
+    details: Callable[[], dict[str, Any]]
+    per_class: dict[str, float | None] | None  # if it is their mean; None for a skipped class
 
-    def __new__(cls, value: float, per_class: dict[str, float | None]) -> Self:
+    def __new__(
+        cls,
+        value: float,
+        details: Callable[[], dict[str, Any]],
+        per_class: dict[str, float | None] | None = None,
+    ) -> Self:
         score = super().__new__(cls, value)
-        score.per_class = per_class
+        score.details, score.per_class = details, per_class
         return score
 
 
 def reported(name: str, score: float | None) -> dict[str, Any]:
     """A score as it stands in a result."""
-    parts = {"per_class": score.per_class} if isinstance(score, Score) else {}
+    parts = {"per_class": score.per_class} if isinstance(score, Score) and score.per_class else {}
     return {name: None if score is None else float(score), **parts}
 
 
@@ -43,6 +50,7 @@ class Task(Protocol[Batch]):
     train_size: int
     metric: Metric
     loads_on_device: bool  # whether `load` itself runs on the GPU
+    is_foreign: bool  # whether the model is a user's, which knows nothing of keys and ranks
 
     def build_model(self) -> nn.Module:
         """A new model. The engine seeds it, and sets its precision and device."""

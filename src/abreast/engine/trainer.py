@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from abreast import keys
+from abreast.engine import foreign
 from abreast.engine.devices import supports_bf16
 from abreast.engine.optimizer import Optimizer
 from abreast.engine.placement import Placement
@@ -18,11 +19,10 @@ from abreast.engine.recipe import Recipe
 from abreast.engine.statistics import RunningStatistics
 from abreast.engine.task import Batch, Task
 from abreast.engine.transfer import copies, moved
-from abreast.errors import InputError, RunError
+from abreast.errors import Diverged, InputError
 from abreast.world import World
 
 HALVES = {"bf16": torch.bfloat16, "fp16": torch.float16}
-_REHEARSAL = "rehearsal"
 
 
 def dtype_of(recipe: Recipe) -> torch.dtype:
@@ -46,10 +46,15 @@ class Trainer(Generic[Batch]):
             raise InputError(f"{world.device} is too old for bfloat16.\nPass --precision fp16.")
         self.model = initial_model(task, recipe, world.device)
         trained = {name: p for name, p in self.model.named_parameters() if p.requires_grad}
-        self._names, self.parameters = list(trained), list(trained.values())
-        self.optimizer = Optimizer(self.parameters, recipe)
+        if not trained:
+            raise InputError("The model has no parameter to train.\nGive one that has.")
+        self.parameters = list(trained.values())
+        self.optimizer = Optimizer(trained, recipe)
         objective = _Objective(task, self.model, self.parameters, HALVES.get(recipe.precision))
-        self.placement = Placement(recipe.micro_batches, world)
+        self.warnings: list[str] = []
+        self.placement = Placement(
+            recipe.micro_batches, world, not task.is_foreign or self._adopt()
+        )
         self._statistics = RunningStatistics(self.model, self.placement)
         self._objective: nn.Module = objective
         if world.size > 1:
@@ -57,43 +62,64 @@ class Trainer(Generic[Batch]):
             for buffer in self.model.buffers():  # machines read first weights from their own files
                 buffer.copy_(world.broadcast(0, buffer))
 
+    def _adopt(self) -> bool:
+        """Prepare a user's model, and return whether its micro-batches may be split."""
+        foreign.adopt_norms(self.model)
+        if (ranks := self.world.size) == 1:
+            return True
+        habits = foreign.habits_of(self.task, self.model, self.world)
+        if habits.reason and self.recipe.micro_batches < ranks:
+            self.warnings.append(
+                f"the model {habits.reason}, so its micro-batches stay whole and some devices "
+                f"idle. Pass --micro-batches {ranks} to use all"
+            )
+        if habits.own_state:
+            self.warnings.append(
+                f"the model changes its buffer {habits.own_state[0]} by itself, so the result "
+                "depends on the number of devices"
+            )
+        return not habits.reason
+
     def state(self) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
         """Copies of the model's and the optimiser's."""
-        return copies(self.model.state_dict()), copies(self.optimizer.state(self._names))
+        return copies(self.model.state_dict()), copies(self.optimizer.state())
 
     def restore(self, model: dict[str, Tensor], optimizer: dict[str, Tensor]) -> None:
         try:
             self.model.load_state_dict(model)
-        except RuntimeError as error:
+            self.optimizer.restore(optimizer)
+        except (RuntimeError, KeyError) as error:
             raise InputError(
                 f"The checkpoint doesn't fit the model ({' '.join(str(error).split())[:300]})."
                 "\nRestore the run's own config.json and checkpoints."
             ) from None
-        self.optimizer.restore(self._names, optimizer)
 
     def check_weights(self, step: int) -> None:
         """A step's loss shows only that the weights before it were sound."""
         if not nn.utils.get_total_norm(self.parameters, math.inf).isfinite():
-            raise RunError(
+            raise Diverged(
                 f"The weights aren't finite after step {step}.\n"
                 "Train again with a lower --lr or with --clip-norm."
             )
 
-    def load(self, step: Step) -> list[Batch]:
-        """This rank's share of each of its micro-batches."""
+    def load(self, step: Step) -> list[Batch | None]:
+        """This rank's share of each of its micro-batches. A user's task never gets an empty one."""
         return [
-            self.task.load(ids, step.key, step.number) for ids in self.placement.shares(step.ids)
+            self.task.load(ids, step.key, step.number)
+            if len(ids) or not self.task.is_foreign
+            else None
+            for ids in self.placement.shares(step.ids)
         ]
 
-    def take(self, step: Step, batches: list[Batch]) -> Tensor:
+    def take(self, step: Step, batches: list[Batch | None]) -> Tensor:
         """Update the model without waiting for the device.
 
         Returns [2] on it: the loss summed over all ranks, and its count of labels.
         """
-        self.free_gradients()
+        self.optimizer.free_gradients()
         sums = torch.zeros(2, dtype=torch.float64, device=self.world.device)
-        for index, batch in enumerate(batches, 1):
-            with self._exchanging_gradients(index == len(batches)):
+        for index, batch in enumerate(batches or [None], 1):
+            with self._exchanging_gradients(index >= len(batches)), self._seeded(step, index):
                 total, count = self._objective(moved(batch, self.world.device))
                 # The count of all ranks isn't known yet, so the batch size stands in for it.
                 self.optimizer.scaled(total / len(step.ids)).backward()
@@ -104,6 +130,12 @@ class Trainer(Generic[Batch]):
         self.optimizer.step(step.lr, factor, skips=labels == 0)
         self._statistics.update(skips=labels == 0)
         return sums
+
+    def _seeded(self, step: Step, index: int) -> AbstractContextManager[None]:
+        if not self.task.is_foreign:
+            return nullcontext()
+        key = keys.derive(step.key, "micro-batch", self.placement.own.start + index)
+        return foreign.seeded(key, self.world.device)
 
     def _exchanging_gradients(self, wanted: bool) -> AbstractContextManager[None]:
         if not wanted and isinstance(self._objective, DistributedDataParallel):
@@ -122,9 +154,6 @@ class Trainer(Generic[Batch]):
             f"(--micro-batches {self.world.size} needs no such exchange)"
         )
 
-    def free_gradients(self) -> None:
-        self.optimizer.inner.zero_grad()
-
 
 class _Objective(nn.Module):
     """The model and its loss as one module, for DistributedDataParallel to wrap."""
@@ -140,7 +169,7 @@ class _Objective(nn.Module):
         self.task, self.model, self.trained, self.half_type = task, model, trained, half
 
     def forward(self, batch: Any) -> tuple[Tensor, Tensor]:
-        if batch is _REHEARSAL:  # gradients then arrive from the last parameter to the first
+        if batch is None:  # nothing to learn: zeros arrive from the last parameter to the first
             total = torch.stack([p.flatten()[:0].sum() for p in self.trained]).sum()
             return total, total.detach()
         kind = "cuda" if self.trained[0].is_cuda else "cpu"
@@ -175,5 +204,5 @@ def _distributed(objective: nn.Module, overlap: bool) -> DistributedDataParallel
     wrapped = DistributedDataParallel(objective, **settings)
     # It regroups its buckets after the first pass, which changes the order of the ranks' sums.
     # The first step of a resumed run would then round differently than it did in an unbroken one.
-    wrapped(_REHEARSAL)[0].backward()
+    wrapped(None)[0].backward()
     return wrapped

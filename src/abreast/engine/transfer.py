@@ -1,5 +1,6 @@
 """Bringing batches to the device."""
 
+import copy
 import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any, Generic, TypeVar
@@ -11,7 +12,7 @@ Batch = TypeVar("Batch")
 
 
 def map_tensors(function: Callable[[Tensor], Tensor], batch: Any) -> Any:
-    """A batch of tensors, dataclasses, dicts, lists and tuples, with each tensor replaced."""
+    """A batch of tensors, dataclasses, dicts, lists, tuples or PyG data, with each replaced."""
     if isinstance(batch, Tensor):
         return function(batch)
     if isinstance(batch, dict):
@@ -22,6 +23,8 @@ def map_tensors(function: Callable[[Tensor], Tensor], batch: Any) -> Any:
     if dataclasses.is_dataclass(batch) and not isinstance(batch, type):
         fields = {f.name: getattr(batch, f.name) for f in dataclasses.fields(batch)}
         return dataclasses.replace(batch, **map_tensors(function, fields))
+    if hasattr(batch, "stores") and hasattr(batch, "apply"):
+        return copy.copy(batch).apply(function)
     return batch
 
 

@@ -1,5 +1,6 @@
 """What each process does for each command."""
 
+import hashlib
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -9,16 +10,17 @@ from torch import nn
 
 from abreast.data.store import Facts, Store
 from abreast.engine import loop, matching, timing
-from abreast.engine.folder import RunFolder
+from abreast.engine.folder import WEIGHTS, RunFolder
 from abreast.engine.journal import Request, opened
-from abreast.engine.recipe import Recipe, TrainingRuntime
+from abreast.engine.recipe import Recipe
 from abreast.engine.sharing import Sharing
 from abreast.engine.site import Site
-from abreast.engine.task import reported
+from abreast.engine.task import Task, reported
 from abreast.engine.trainer import Trainer, initial_model
-from abreast.options import Options
+from abreast.options import Options, without_paths
 from abreast.progress import Progress
 from abreast.tasks.kind import Kind, PredictingTask
+from abreast.tasks.own import OwnSetup
 from abreast.world import World
 
 
@@ -36,29 +38,27 @@ class Setup:
         site = Site(world, progress or Progress(), self.data_on)
         return self.kind.open(self.store, self.recipe, self.trained_on, site)
 
-    def open_trained(
-        self, run: RunFolder, world: World, progress: Progress
-    ) -> tuple[PredictingTask, nn.Module]:
-        task = self.open(world, progress)
-        model = initial_model(task, self.recipe, world.device)
-        run.load_weights(model)
-        return task, model.eval()
+    @property
+    def fingerprint(self) -> str:
+        return self.store.fingerprint
 
 
-def train(
-    setup: Setup, request: Request, runtime: TrainingRuntime, world: World, progress: Progress
-) -> dict[str, Any]:
+AnySetup = Setup | OwnSetup
+
+
+def train(setup: AnySetup, request: Request, world: World, progress: Progress) -> dict[str, Any]:
     with opened(request, world, progress) as journal:
         recipe = setup.recipe.for_trained_model() if journal.start else setup.recipe
         setup = replace(setup, recipe=replace(recipe, epochs=journal.epochs))
         task = setup.open(world, progress)
-        return loop.Training(task, setup.recipe, journal, world, progress).fit(runtime)
+        return loop.Training(task, setup.recipe, journal, world, progress).fit(request.runtime)
 
 
 def evaluate(
-    setup: Setup, run: RunFolder, split: str, world: World, progress: Progress
+    setup: AnySetup, run: RunFolder, split: str, world: World, progress: Progress
 ) -> dict[str, Any]:
-    task, model = setup.open_trained(run, world, progress)
+    task = setup.open(world, progress)
+    model = _trained(task, setup, run, {"split": split}, world)
     score = loop.evaluate(task, model, split, Sharing(world, progress))
     return {"metric": task.metric.name, "split": split, **reported("score", score)}
 
@@ -67,7 +67,8 @@ def evaluate(
 def predict(
     setup: Setup, run: RunFolder, out: Path, options: Options, world: World, progress: Progress
 ) -> None:
-    task, model = setup.open_trained(run, world, progress)
+    task = setup.open(world, progress)
+    model = _trained(task, setup, run, without_paths(options), world)
     parts = task.predict(model, Sharing(world, progress), options)
     if world.leads:
         task.write(out, parts, options)
@@ -75,9 +76,21 @@ def predict(
         pass
 
 
-def trace(setup: Setup, steps: int, world: World, progress: Progress) -> matching.Trace:
+def _trained(
+    task: Task[Any], setup: AnySetup, run: RunFolder, options: dict[str, Any], world: World
+) -> nn.Module:
+    model = initial_model(task, setup.recipe, world.device)
+    run.load_weights(model)
+    if world.spans_machines:  # one that left an elastic job has an older copy of the run
+        weights = hashlib.sha256(run.finished(WEIGHTS).read_bytes()).hexdigest()
+        files = {"the run's weights": weights, "the data's fingerprint": setup.fingerprint}
+        world.check_alike(files | without_paths(setup.recipe) | options)
+    return model.eval()
+
+
+def trace(setup: AnySetup, steps: int, world: World, progress: Progress) -> matching.Trace:
     return matching.trace(Trainer(setup.open(world, progress), setup.recipe, world), steps)
 
 
-def time_steps(setups: list[Setup], world: World, progress: Progress) -> list[timing.Timing]:
+def time_steps(setups: list[AnySetup], world: World, progress: Progress) -> list[timing.Timing]:
     return [timing.time_steps(setup.open(world), setup.recipe, world) for setup in setups]

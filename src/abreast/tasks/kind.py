@@ -15,6 +15,7 @@ from abreast.engine.site import Site
 from abreast.engine.task import Task
 from abreast.options import Options
 from abreast.progress import Progress
+from abreast.tasks.exporting import Trained
 
 Given = Mapping[str, Any]  # options that the user set
 # Both take a path to data, and the kind's reading options.
@@ -51,6 +52,8 @@ class Kind:
     # The options for reading other data as the training data was, given its options and facts,
     # the other data, and what the user says about that.
     reading_like: Callable[[dict[str, Any], Facts, Path, Given], dict[str, Any]]
+    # By format: write a trained model there, and return the files.
+    exporters: Mapping[str, Callable[[Trained, Path], list[Path]]]
     # The option that can name the data in place of DATA.
     data_option: str | None = None
     # Where data may be Python objects: save them, and return the place.

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,10 @@ from abreast.data.headers import plain_name
 from abreast.data.opening import open_table
 from abreast.data.store import Facts, Store
 from abreast.engine.sharing import Sharing
+from abreast.engine.task import Score
 from abreast.errors import InputError
 from abreast.progress import Progress
-from abreast.tasks import metrics, targets
+from abreast.tasks import figures, metrics, targets
 
 
 class StoredLabels:
@@ -57,7 +59,8 @@ class StoredLabels:
             if found != trained:
                 column[:] = targets.as_classes_of(column, found, trained)
         predicted = self.in_own_units(sharing.map_rows(final, ids, chunk))
-        return metrics.score(metric, predicted.numpy(), labels)
+        details = partial(figures.details, self._trained, metric, predicted.numpy(), labels)
+        return Score(metrics.score(metric, predicted.numpy(), labels), details)
 
 
 def with_metric(recipe: Any, facts: Facts, progress: Progress) -> Any:

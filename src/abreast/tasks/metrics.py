@@ -10,7 +10,7 @@ from torch import Tensor
 from abreast.data.store import Facts
 from abreast.data.tables import listed
 from abreast.engine.task import Metric
-from abreast.errors import InputError, RunError
+from abreast.errors import Diverged, InputError
 from abreast.progress import Progress
 from abreast.tasks.targets import unseen_classes
 
@@ -28,7 +28,7 @@ def metric_named(name: str) -> Metric:
 def finite(outputs: Tensor) -> Tensor:
     """A model's outputs. Those of one that has diverged must become no score and no prediction."""
     if not outputs.isfinite().all():
-        raise RunError("The model's outputs aren't finite.\nTrain with a lower --lr.")
+        raise Diverged("The model's outputs aren't finite.\nTrain with a lower --lr.")
     return outputs
 
 

@@ -195,6 +195,18 @@ def output_count(targets: Facts) -> int:
     return len(targets["classes"][0] if targets["kind"] == "multiclass" else targets["names"])
 
 
+def checked_outputs(outputs: Any, rows: int, targets: Facts) -> Tensor:
+    """Those of a user's model."""
+    wanted = [rows, output_count(targets)]
+    if (
+        found := list(outputs.shape) if isinstance(outputs, Tensor) else type(outputs).__name__
+    ) != wanted:
+        raise InputError(
+            f"The model returned {found}, not {wanted}.\nReturn a row of outputs for each example."
+        )
+    return outputs
+
+
 def loss(kind: str, outputs: Tensor, labels: Tensor) -> Loss:
     """Cross-entropy of logits, or squared error, summed over the known labels [items, targets]."""
     known, filled = ~labels.isnan(), labels.nan_to_num()

@@ -6,6 +6,7 @@ from itertools import groupby
 import cv2
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 import abreast
@@ -150,9 +151,12 @@ def test_a_training_cfg_gives_darknets_recipe(data, tmp_path):
     assert rates == pytest.approx(
         [0.1 * (t / 4) ** 4 for t in (1, 2, 3)] + [0.05] * 6 + [0.005] * 11
     )
-    groups = Trainer(setup.open(World()), recipe, World()).optimizer.inner.param_groups
-    settings = [({p.ndim for p in g["params"]}, g["weight_decay"], g["momentum"]) for g in groups]
-    assert settings == [({4}, 0.002, 0.8), ({1}, 0, 0.8)]
+    trainer = Trainer(setup.open(World()), recipe, World())
+    before = [parameter.detach().clone() for parameter in trainer.parameters]
+    for _ in range(2):  # without gradients, so that only decay acts
+        trainer.optimizer.step(1.0, torch.tensor(1.0), skips=torch.tensor(False))
+    kept = (1 - 0.002) ** 2 - 0.8 * 0.002
+    torch.testing.assert_close(trainer.parameters, [p * kept if p.ndim > 1 else p for p in before])
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from abreast.data import arrays
 from abreast.data.store import Store
 from abreast.tasks.nodes import topology
 from abreast.tasks.nodes.converting import describe
-from tests.graphs import awkward_graph, node_store, rewrite, save_npz, save_ogb
+from tests.graphs import awkward_graph, node_store, rewrite, save_binary_ogb, save_npz, save_ogb
 from tests.ranks import lines
 
 
@@ -83,18 +83,10 @@ def test_blank_labels_windows_line_ends_and_plain_csv_give_the_same_store(tmp_pa
 @pytest.mark.parametrize("order", "CF")
 def test_ogbs_binary_layout_gives_the_same_store_in_either_order(tmp_path, order, monkeypatch):
     graph = awkward_graph()
-    expected, root = node_store(save_npz(tmp_path, graph)), save_ogb(tmp_path / "ogb", graph)
-    for path in (root / "raw").iterdir():
-        path.unlink()
-    np.savez_compressed(
-        root / "raw/data.npz",
-        edge_index=graph["edge_index"].copy(order),
-        node_feat=graph["x"].copy(order),
-        node_year=np.ones((120, 1)),
-        num_nodes_list=[120],
-        num_edges_list=[487],
+    expected, root = (
+        node_store(save_npz(tmp_path, graph)),
+        save_binary_ogb(tmp_path / "b", graph, order),
     )
-    np.savez_compressed(root / "raw/node-label.npz", node_label=graph["y"][:, None])
     monkeypatch.setattr(arrays, "VALUES_PER_CHUNK", 100)
     assert node_store(root).fingerprint == expected.fingerprint
 

@@ -1,19 +1,20 @@
-"""Whole models from Darknet's files, and back into them."""
+"""Whole models from Darknet's files, and into those or ONNX."""
 
 from contextlib import ExitStack
 from pathlib import Path
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
 from abreast import files
 from abreast.data.store import Facts
-from abreast.engine.folder import RunFolder
 from abreast.errors import InputError, counted
 from abreast.tasks.detector.annotations import read_names
 from abreast.tasks.detector.darknet.cfg import Cfg
 from abreast.tasks.detector.darknet.network import Network
 from abreast.tasks.detector.darknet.weights import WeightsFile, write_weights
 from abreast.tasks.detector.recipe import DetectorRecipe
+from abreast.tasks.exporting import Trained, check_new, write_onnx
 
 SUFFIXES = (".cfg", ".weights", ".names")
 
@@ -47,21 +48,43 @@ def imported(
     return recipe, {"classes": names}, network.state_dict()
 
 
-def export_darknet(
-    run: RunFolder, recipe: DetectorRecipe, classes: list[str], seen: int, out: Path
-) -> list[Path]:
+def _network(trained: Trained) -> tuple[Cfg, Network]:
+    cfg = trained.recipe.parsed_cfg().with_classes(len(trained.facts["classes"]))
+    return cfg, trained.loaded(Network(cfg))
+
+
+def export_darknet(trained: Trained, out: Path) -> list[Path]:
     """Write `out` with each of the three suffixes."""
     stem = out.stem if out.suffix in SUFFIXES else out.name
     paths = [out.with_name(stem + suffix) for suffix in SUFFIXES]
-    if taken := [path for path in paths if path.exists()]:
-        raise InputError(f"{taken[0]}: already exists.\nChoose another --out, or delete it.")
-    cfg = recipe.parsed_cfg().with_classes(len(classes))
-    network = Network(cfg)
-    run.load_weights(network)
-    files.make_folder(out.parent)
+    check_new(*paths)
+    (cfg, network), classes = _network(trained), trained.facts["classes"]
+    epochs, seen = trained.run.epochs_logged(), trained.recipe.seen
+    if trained.step is not None:
+        seen += trained.step * trained.recipe.batch_size
+    elif epochs:
+        seen += epochs * trained.facts["splits"]["train"]["size"]
     with ExitStack() as stack:
         to_cfg, to_weights, to_names = (stack.enter_context(files.replacing(p)) for p in paths)
         to_cfg.write_text(cfg.text, encoding="utf-8")
         to_names.write_text("".join(f"{name}\n" for name in classes), encoding="utf-8")
         write_weights(to_weights, network, seen)
     return paths
+
+
+class _Decoding(nn.Module):
+    def __init__(self, network: Network, size: tuple[int, int]) -> None:
+        super().__init__()
+        self.network, self.size = network, size
+
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        boxes, scores = self.network.decoded(self.network(images), self.size)
+        centres, sides = boxes[..., :2], boxes[..., 2:]
+        return torch.cat([centres - sides / 2, centres + sides / 2], -1), scores
+
+
+def export_onnx(trained: Trained, out: Path) -> list[Path]:
+    cfg, network = _network(trained)
+    inputs = {"images": (torch.zeros(2, 3, *cfg.size[::-1]), {0: "images"})}
+    classes = {"classes": trained.facts["classes"]}
+    return write_onnx(_Decoding(network, cfg.size), inputs, ["boxes", "scores"], classes, out)

@@ -1,6 +1,8 @@
 """Writing detections as JSON, and drawing them on their images or video."""
 
+import base64
 import colorsys
+import io
 import json
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -20,6 +22,7 @@ from abreast.tasks.detector.recipe import Detecting
 from abreast.tasks.detector.scoring import Detections
 
 CODECS = {".mp4": "mp4v", ".avi": "MJPG"}
+THUMBNAIL_SIDE = 640
 
 
 def check_drawing(store: Store, options: Detecting) -> None:
@@ -75,8 +78,21 @@ def write_detections(
                 file.write(separator + json.dumps(entry, ensure_ascii=False))
                 separator = ",\n"
             if draw:
-                draw(media.name(index), _with_boxes(media.read(index), rows, classes))
+                draw(media.name(index), with_boxes(media.read(index), rows, classes))
         file.write("\n]\n")
+
+
+def thumbnail(media: Any, index: int, found: Detections, classes: list[str]) -> dict[str, str]:
+    """An image's name, and a small JPEG of it in base 64 with the boxes that `predict` gives."""
+    picture, content = Image.fromarray(media.read(index)), io.BytesIO()
+    rows, width = (
+        found[(found[:, 0] == index) & (found[:, 2] >= Detecting.threshold)],
+        picture.width,
+    )
+    picture.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
+    rows[:, 3:] *= picture.width / width
+    with_boxes(np.asarray(picture), rows, classes).save(content, "JPEG", quality=80)
+    return {"name": media.name(index), "jpeg": base64.b64encode(content.getvalue()).decode()}
 
 
 @contextmanager
@@ -105,7 +121,7 @@ def _drawing(path: Path, media: object) -> Iterator[Callable[[str, Image.Image],
             writer.release()
 
 
-def _with_boxes(pixels: Pixels, rows: Detections, classes: list[str]) -> Image.Image:
+def with_boxes(pixels: Pixels, rows: Detections, classes: list[str]) -> Image.Image:
     picture = Image.fromarray(pixels)
     pen, unit = ImageDraw.Draw(picture), max(1, round(max(picture.size) / 400))
     font = ImageFont.load_default(6 * unit + 2)

@@ -1,6 +1,8 @@
 """From a network's scores to detections, and from those to Pascal VOC's average precision."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import cv2
 import numpy as np
@@ -50,7 +52,20 @@ def detections_in(
 
 def average_precisions(found: Detections, true: TrueBoxes, eleven_point: bool) -> dict[int, float]:
     """For each class with a box that isn't difficult. Difficult ones count neither way."""
-    precisions = {}
+    return {label: _area(hits, truths, eleven_point) for label, hits, truths in _hits(found, true)}
+
+
+def precision_curves(found: Detections, true: TrueBoxes) -> dict[int, list[list[float]]]:
+    """For the same classes: recalls from 0 to 1, and the best precision at each or beyond."""
+    recalls = np.linspace(0, 1, 101)
+    return {
+        label: [recalls.tolist(), _precisions_at(recalls, hits, truths).round(4).tolist()]
+        for label, hits, truths in _hits(found, true)
+    }
+
+
+def _hits(found: Detections, true: TrueBoxes) -> Iterator[tuple[int, NDArray[np.bool_], int]]:
+    """Each class, which of its detections are right from the surest down, and its boxes' count."""
     for label in np.unique(true.classes[~true.is_difficult]).tolist():
         own = found[found[:, 1] == label]
         own, of_class = own[np.argsort(-own[:, 2], kind="stable")], true.classes == label
@@ -59,9 +74,7 @@ def average_precisions(found: Detections, true: TrueBoxes, eleven_point: bool) -
         matches = matches[(matches < 0) | ~is_difficult[matches]]
         is_hit = np.zeros(len(matches), bool)
         is_hit[np.unique(matches, return_index=True)[1]] = True  # only a box's first detection
-        is_hit &= matches >= 0
-        precisions[label] = _area(is_hit, int((~is_difficult).sum()), eleven_point)
-    return precisions
+        yield label, is_hit & (matches >= 0), int((~is_difficult).sum())
 
 
 def _matches(
@@ -88,11 +101,12 @@ def _matches(
 
 
 def _area(is_hit: NDArray[np.bool_], truths: int, eleven_point: bool) -> float:
+    # In floats, as other tools have it: a recall of exactly 0.3 falls short of 3 * 0.1.
+    recalls = np.arange(11) * 0.1 if eleven_point else np.arange(1, truths + 1) / truths
+    return float(_precisions_at(recalls, is_hit, truths).mean())
+
+
+def _precisions_at(recalls: NDArray[Any], is_hit: NDArray[np.bool_], truths: int) -> NDArray[Any]:
     hits = is_hit.cumsum()
-    precision = hits / np.arange(1, len(hits) + 1)
-    best_from_here = np.maximum.accumulate(precision[::-1])[::-1]
-    if eleven_point:
-        # In floats, as other tools have it: a recall of exactly 0.3 falls short of 3 * 0.1.
-        reaching = np.searchsorted(hits / truths, np.arange(11) * 0.1)
-        return float(np.append(best_from_here, 0)[reaching].mean())
-    return float(best_from_here[is_hit].sum() / truths)
+    best_from_here = np.maximum.accumulate((hits / np.arange(1, len(hits) + 1))[::-1])[::-1]
+    return np.append(best_from_here, 0)[np.searchsorted(hits / truths, recalls)]

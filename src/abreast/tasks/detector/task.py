@@ -22,19 +22,24 @@ from abreast.engine.task import Loss, Metric, Score
 from abreast.engine.trainer import dtype_of
 from abreast.errors import InputError
 from abreast.progress import Progress
-from abreast.tasks.detector import converting, defaults, media
-from abreast.tasks.detector.augmenting import Augmentation, augmented, resized, varied_size
+from abreast.tasks.detector import converting, defaults, exchanging, media
+from abreast.tasks.detector.augmenting import Augmentation, augmented, varied_size
 from abreast.tasks.detector.darknet.network import Network, outline
 from abreast.tasks.detector.darknet.weights import WeightsFile
+from abreast.tasks.detector.detecting import as_floats, detect
 from abreast.tasks.detector.heads.head import Truths
 from abreast.tasks.detector.recipe import Detecting, DetectorReading, DetectorRecipe
-from abreast.tasks.detector.reporting import write_detections
-from abreast.tasks.detector.scoring import Detections, TrueBoxes, average_precisions, detections_in
+from abreast.tasks.detector.reporting import thumbnail, write_detections
+from abreast.tasks.detector.scoring import (
+    Detections,
+    TrueBoxes,
+    average_precisions,
+    precision_curves,
+)
 from abreast.tasks.kind import Given, Kind
-from abreast.tasks.metrics import finite
 
 LOWEST_SCORED_CONFIDENCE = 0.005
-IMAGES_PER_PART = 512
+IMAGES_PER_PART, IMAGES_IN_REPORT = 512, 6
 MOST_IMAGES_PER_CHUNK = 16
 FINE_TUNING = Augmentation(jitter=0.15, flips=True, hue=0.02, saturation=1.3, exposure=1.3)
 PADDING_BOX = (0.5, 0.5, 0.5, 0.5)
@@ -50,7 +55,7 @@ class DetectorBatch:
 
 
 class DetectorTask:
-    loads_on_device = False
+    loads_on_device = is_foreign = False
 
     def __init__(self, store: Store, recipe: DetectorRecipe, trained_on: Facts, site: Site) -> None:
         cv2.setNumThreads(0)  # loaders work on different images instead
@@ -113,7 +118,7 @@ class DetectorTask:
         return DetectorBatch(torch.from_numpy(pixels), truths, torch.from_numpy(images), key, seen)
 
     def loss(self, model: Any, batch: DetectorBatch) -> Loss:
-        images, (count, height, width, _) = self._as_floats(batch.pixels), batch.pixels.shape
+        images, (count, height, width, _) = as_floats(batch.pixels, self.dtype), batch.pixels.shape
         raws = model(images, batch.image_ids if self.recipe.recipe == "cfg" else None, batch.key)
         pairs = zip(model.heads, raws, strict=True)
         losses = [
@@ -122,37 +127,12 @@ class DetectorTask:
         ]
         return Loss(torch.stack(losses).sum(), images.new_full((), count))
 
-    def _as_floats(self, pixels: Tensor) -> Tensor:
-        """Still channels-last in memory, which convolutions prefer."""
-        return pixels.permute(0, 3, 1, 2).to(self.dtype) / 255
-
     def _detect(
         self, model: Network, ids: Tensor, threshold: float, sharing: Sharing
     ) -> Detections:
         def compute(some: Tensor) -> Tensor:
             images = self.media.read_many(some.tolist())
-            if not images:
-                return torch.empty(0, 7, dtype=torch.float64)
-            pixels = torch.from_numpy(np.stack([resized(image, self.cfg.size) for image in images]))
-            raws = model(self._as_floats(sharing.to_device(pixels)))
-            decoded = [
-                head.decode(finite(raw), self.cfg.size)
-                for head, raw in zip(model.heads, raws, strict=True)
-            ]
-            boxes, objectness, classes = (
-                torch.cat(parts, 1) for parts in zip(*decoded, strict=True)
-            )
-            each = zip(
-                some.tolist(),
-                images,
-                boxes.cpu().numpy(),
-                (objectness[..., None] * classes).cpu().numpy(),
-                strict=True,
-            )
-            found = [
-                detections_in(i, image.shape[1::-1], b, s, threshold) for i, image, b, s in each
-            ]
-            return torch.from_numpy(np.concatenate(found))
+            return torch.from_numpy(detect(model, self.cfg.size, images, some.tolist(), threshold))
 
         chunk = min(
             MOST_IMAGES_PER_CHUNK, max(1, self.recipe.batch_size // self.recipe.micro_batches)
@@ -168,7 +148,14 @@ class DetectorTask:
         found = self._detect(model, ids, LOWEST_SCORED_CONFIDENCE, sharing)
         precisions = average_precisions(found, true, eleven_point=self.metric.name == "map11")
         by_name = {name: precisions.get(label) for label, name in enumerate(self.classes)}
-        return Score(float(np.mean(list(precisions.values()))), by_name)
+
+        def details() -> dict[str, Any]:
+            curves = {self.classes[label]: c for label, c in precision_curves(found, true).items()}
+            shown = ids[:: -(-len(ids) // IMAGES_IN_REPORT)].tolist()
+            samples = [thumbnail(self.media, image, found, self.classes) for image in shown]
+            return {"precision_recall": curves, "detections": samples}
+
+        return Score(float(np.mean(list(precisions.values()))), details, by_name)
 
     def predict(
         self, model: Any, sharing: Sharing, options: Detecting
@@ -221,6 +208,7 @@ DETECTOR = Kind(
     open=DetectorTask,
     check_scorable=check_scorable,
     reading_like=reading_like,
+    exporters={"darknet": exchanging.export_darknet, "onnx": exchanging.export_onnx},
     data_option="images",
     check_options=defaults.check_options,
     defaults=defaults.defaults,

@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import torch
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from abreast.data.store import Store
+from abreast.kernels.edges import destinations_of
 from abreast.nn.gin import Edges
 from abreast.tasks.graphs.molecules import BOND_SIZES
 
@@ -25,6 +27,25 @@ class GraphBatch:
     key: int
 
 
+@dataclass(frozen=True)
+class PygBatch:
+    """The same under the names of PyG's `Batch`, for a user's own model."""
+
+    x: Tensor  # [nodes, width]
+    edge_index: Tensor  # [2, edges]
+    edge_attr: Tensor  # [edges, width]
+    batch: Tensor  # [nodes] each one's graph
+    ptr: Tensor  # [graphs + 1] where each graph's nodes start
+    num_graphs: int
+
+    @classmethod
+    def of(cls, graphs: GraphBatch) -> Self:
+        edges, x = graphs.edges, graphs.features
+        ends = torch.stack([edges.sources, destinations_of(edges.offsets, len(edges.sources))])
+        owners, features = destinations_of(graphs.offsets, len(x)), edges.features[edges.kinds]
+        return cls(x, ends, features.to(x.dtype), owners, graphs.offsets, len(graphs.graph_ids))
+
+
 class GraphSet:
     def __init__(self, store: Store, dtype: torch.dtype) -> None:
         self._node_offsets = store.array("node_offsets")  # [graphs + 1]
@@ -38,6 +59,10 @@ class GraphSet:
 
     def __len__(self) -> int:
         return len(self._node_offsets) - 1
+
+    def have_nodes(self, graph_ids: Tensor) -> Tensor:
+        ids = graph_ids.numpy()
+        return torch.from_numpy(self._node_offsets[ids + 1] > self._node_offsets[ids])
 
     def batch(self, graph_ids: Tensor, key: int) -> GraphBatch:
         ids = graph_ids.numpy()

@@ -3,13 +3,10 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-
-from abreast.errors import InputError
 
 # Atomic number, chirality, degree, charge, hydrogens, radicals, hybridisation, aromatic, in a ring
 ATOM_SIZES = (119, 5, 12, 12, 10, 6, 6, 2, 2)
@@ -42,11 +39,6 @@ class Molecules:
     graphs: Graphs  # one without nodes for each SMILES that has an error
     errors: list[str]  # "" where there is none
     scaffolds: NDArray[np.uint64]  # [graphs] a hash of each Murcko scaffold, if asked for
-
-
-def require_rdkit() -> None:
-    if find_spec("rdkit") is None:
-        raise InputError("Reading SMILES needs RDKit.\nInstall it with: pip install rdkit")
 
 
 def featurize(smiles: Sequence[str], with_scaffolds: bool) -> Molecules:

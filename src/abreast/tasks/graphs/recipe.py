@@ -39,7 +39,9 @@ class GraphReading(LabelledReading, MoleculeColumns):
 class GraphRecipe(Recipe):
     epochs: int | None = redefault(Recipe, "epochs", 100)
     batch_size: int = redefault(Recipe, "batch_size", 32)
-    model: Literal["gin", "gin-virtual"] = option("gin-virtual", "GIN, or with a virtual node.")
+    model: Literal["gin", "gin-virtual"] = option(
+        "gin-virtual", "GIN, with a virtual node, or your own.", or_factory=True
+    )
     layers: int = option(5, "Graph layers.", at_least=1)
     hidden: int = option(300, "Width of the layers.", at_least=1)
     dropout: float = option(0.5, "Dropout after each layer.", at_least=0, below=1)

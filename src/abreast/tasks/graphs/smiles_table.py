@@ -16,6 +16,7 @@ from abreast.data.splits import ALL, NONE, TEST, Splits, assigned, by_column, ne
 from abreast.data.store import Facts, StoreWriter
 from abreast.data.tables import Table, listed
 from abreast.errors import InputError
+from abreast.extras import require_extra
 from abreast.processes import mapping_in_children
 from abreast.progress import Progress
 from abreast.tasks.graphs import molecules, splitting
@@ -35,7 +36,7 @@ class Written:
 
 class SmilesTable:
     def __init__(self, path: Path, names: MoleculeColumns, keeps_empty_rows: bool = False) -> None:
-        molecules.require_rdkit()
+        require_extra("molecules", "Reading SMILES")
         smiles = names.smiles_column or "smiles"
         self.table: Table = open_table(path, smiles)
         self.table.keeps_empty_rows = keeps_empty_rows

@@ -19,10 +19,12 @@ from abreast.engine.site import Site
 from abreast.engine.task import Loss
 from abreast.engine.trainer import dtype_of
 from abreast.errors import InputError
+from abreast.factories import Factory
 from abreast.options import Options
 from abreast.tasks import labelled, metrics, targets
 from abreast.tasks.graphs import converting
-from abreast.tasks.graphs.batches import GraphBatch, GraphSet
+from abreast.tasks.graphs.batches import GraphBatch, GraphSet, PygBatch
+from abreast.tasks.graphs.exporting import export_onnx
 from abreast.tasks.graphs.model import GraphModel
 from abreast.tasks.graphs.recipe import GraphReading, GraphRecipe, MoleculeColumns
 from abreast.tasks.kind import Given, Kind
@@ -40,27 +42,51 @@ class GraphTask:
         self.targets, self.metric = trained_on["targets"], metrics.metric_named(recipe.metric)
         self.graphs, self.dtype = GraphSet(store, dtype_of(recipe)), dtype_of(recipe)
         self.labels = labelled.StoredLabels(store, self.targets)
+        self.is_foreign = isinstance(recipe.model, Factory)
         self.train_size = len(self.labels.train)
         self._chunk = max(FEWEST_GRAPHS_PER_CHUNK, recipe.batch_size // recipe.micro_batches)
 
-    def build_model(self) -> GraphModel:
-        return GraphModel(
-            self.recipe, self.trained_on["inputs"], targets.output_count(self.targets)
-        )
+    def build_model(self) -> nn.Module:
+        inputs, outputs = self.trained_on["inputs"], targets.output_count(self.targets)
+        if isinstance(self.recipe.model, Factory):
+            settings = {
+                name: getattr(self.recipe, name) for name in ("hidden", "layers", "dropout")
+            }
+            return self.recipe.model.build(
+                inputs["node"], outputs, settings | {"edge_features": inputs["edge"]}
+            )
+        return GraphModel(self.recipe, inputs, outputs)
 
-    def load(self, ids: Tensor, key: int, step: int = 1) -> tuple[GraphBatch, Tensor]:
+    def load(self, ids: Tensor, key: int, step: int = 1) -> tuple[Any, Tensor]:
         graph_ids = self.labels.train[ids]
-        return self.graphs.batch(graph_ids, key), self.labels.to_learn(graph_ids).to(self.dtype)
+        return self._inputs(graph_ids, key), self.labels.to_learn(graph_ids).to(self.dtype)
 
-    def loss(self, model: nn.Module, batch: tuple[GraphBatch, Tensor]) -> Loss:
-        return targets.loss(self.targets["kind"], model(batch[0]).to(self.dtype), batch[1])
+    def _inputs(self, ids: Tensor, key: int) -> GraphBatch | PygBatch:
+        graphs = self.graphs.batch(ids, key)
+        return PygBatch.of(graphs) if self.is_foreign else graphs
+
+    def _run(self, model: nn.Module, graphs: GraphBatch | PygBatch) -> Tensor:
+        if isinstance(graphs, GraphBatch):
+            return model(graphs)
+        return targets.checked_outputs(model(graphs), graphs.num_graphs, self.targets)
+
+    def loss(self, model: nn.Module, batch: tuple[Any, Tensor]) -> Loss:
+        return targets.loss(
+            self.targets["kind"], self._run(model, batch[0]).to(self.dtype), batch[1]
+        )
 
     def evaluate(self, model: nn.Module, split: str, sharing: Sharing) -> float:
         outputs, ids = partial(self._outputs, model, sharing), split_ids(self.store, split)
         return self.labels.score(self.metric.name, outputs, ids, self._chunk, sharing)
 
     def _outputs(self, model: nn.Module, sharing: Sharing, ids: Tensor) -> Tensor:
-        return model(sharing.to_device(self.graphs.batch(ids, key=0)))
+        """On the CPU. A model never sees a bad row, which has no nodes."""
+        outputs = torch.zeros(len(ids), targets.output_count(self.targets), dtype=self.dtype)
+        if (has_nodes := self.graphs.have_nodes(ids)).any():
+            outputs[has_nodes] = self._run(
+                model, sharing.to_device(self._inputs(ids[has_nodes], 0))
+            ).cpu()
+        return outputs
 
     def predict(self, model: nn.Module, sharing: Sharing, options: Options) -> Iterator[pa.Table]:
         # A target can't have the name of a fixed column.
@@ -131,6 +157,7 @@ GRAPHS = Kind(
     open=GraphTask,
     check_scorable=labelled.check_scorable,
     reading_like=reading_like,
+    exporters={"onnx": export_onnx},
     inputs=(converting.source_files, converting.convert_inputs),
     predicting=MoleculeColumns,
 )

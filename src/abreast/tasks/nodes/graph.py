@@ -69,16 +69,17 @@ class Graph:
 
     def neighborhood(self, nodes: Tensor, fanouts: tuple[int, ...], key: int) -> Neighborhood:
         """Sample outwards from distinct `nodes`. Every hop samples every node afresh."""
-        outermost, blocks, node_ids = self._hops(nodes, fanouts, key)
+        outermost, blocks, node_ids = self.hops(nodes, fanouts, key)
         return Neighborhood(self.collect(self.features, outermost), blocks, node_ids, key)
 
     def rows_read(self, nodes: Tensor, fanouts: tuple[int, ...], key: int) -> Tensor:
         """The distinct rows of the features that `neighborhood` reads."""
-        return self._hops(nodes, fanouts, key)[0].sources.unique()
+        return self.hops(nodes, fanouts, key)[0].sources.unique()
 
-    def _hops(
+    def hops(
         self, nodes: Tensor, fanouts: tuple[int, ...], key: int
     ) -> tuple[Block, list[Block], list[Tensor]]:
+        """The outermost block, whose sources are ids in the graph; the others; and their inputs."""
         blocks: list[Block] = []
         node_ids: list[Tensor] = []
         nodes = nodes.to(self.offsets.device)

@@ -45,7 +45,9 @@ class NodePredicting(Skipping, NodeTables):
 
 @dataclass(frozen=True)
 class NodeRecipe(Recipe):
-    model: Literal["sage", "gcn", "gat"] = option("sage", "GraphSAGE, GCN or GAT.")
+    model: Literal["sage", "gcn", "gat"] = option(
+        "sage", "GraphSAGE, GCN, GAT or your own.", or_factory=True
+    )
     layers: int = option(3, "Graph layers.", at_least=1)
     hidden: int = option(256, "Width of the hidden layers.", at_least=1)
     heads: int = option(1, "Attention heads of gat.", at_least=1)
@@ -76,7 +78,7 @@ class NodeRecipe(Recipe):
                 f"{given} has length {len(self.hops)}, but --layers is {self.layers}.\n"
                 f"Give one for each layer, such as --fanout {example}, or change --layers."
             )
-        if self.heads != 1 and self.model != "gat":
+        if self.heads != 1 and self.model in ("sage", "gcn"):
             raise InputError(
                 f"--heads has no effect on {self.model}.\nLeave it out, or pass --model gat."
             )

@@ -81,6 +81,12 @@ class Network(nn.Module):
             outputs = {p: y for p, y in outputs.items() if self._last_read.get(p, -1) > index}
         return raw
 
+    def decoded(self, raws: list[Tensor], size: tuple[int, int]) -> tuple[Tensor, Tensor]:
+        """[images, slots, 4] centred boxes as fractions, and [images, slots, classes] scores."""
+        parts = [head.decode(raw, size) for head, raw in zip(self.heads, raws, strict=True)]
+        boxes, objectness, classes = (torch.cat(each, 1) for each in zip(*parts, strict=True))
+        return boxes, objectness[..., None] * classes
+
 
 def outline(cfg: Cfg) -> Network:
     """The network without memory for its weights: enough to check a cfg and to know its shapes."""

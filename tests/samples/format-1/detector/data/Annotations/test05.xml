@@ -1,0 +1,1 @@
+<annotation><size><width>96</width><height>64</height></size><object><name>blue</name><bndbox><xmin>5</xmin><ymin>10</ymin><xmax>38</xmax><ymax>44</ymax></bndbox></object><object><name>red</name><bndbox><xmin>57</xmin><ymin>20</ymin><xmax>95</xmax><ymax>41</ymax></bndbox></object></annotation>

@@ -1,0 +1,1 @@
+<annotation><size><width>96</width><height>64</height></size><object><name>blue</name><bndbox><xmin>13</xmin><ymin>34</ymin><xmax>34</xmax><ymax>55</ymax></bndbox></object></annotation>

@@ -1,0 +1,1 @@
+<annotation><size><width>96</width><height>64</height></size><object><name>blue</name><bndbox><xmin>9</xmin><ymin>34</ymin><xmax>31</xmax><ymax>59</ymax></bndbox></object><object><name>red</name><bndbox><xmin>52</xmin><ymin>27</ymin><xmax>86</xmax><ymax>55</ymax></bndbox></object></annotation>

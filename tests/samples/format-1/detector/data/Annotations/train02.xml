@@ -1,0 +1,1 @@
+<annotation><size><width>96</width><height>64</height></size><object><name>red</name><bndbox><xmin>7</xmin><ymin>7</ymin><xmax>40</xmax><ymax>42</ymax></bndbox></object></annotation>

@@ -1,0 +1,1 @@
+<annotation><size><width>96</width><height>64</height></size><object><name>red</name><bndbox><xmin>7</xmin><ymin>13</ymin><xmax>38</xmax><ymax>40</ymax></bndbox></object><object><name>blue</name><bndbox><xmin>59</xmin><ymin>26</ymin><xmax>91</xmax><ymax>46</ymax></bndbox></object></annotation>

@@ -1,0 +1,1 @@
+<annotation><size><width>96</width><height>64</height></size><object><name>blue</name><bndbox><xmin>6</xmin><ymin>14</ymin><xmax>29</xmax><ymax>40</ymax></bndbox></object></annotation>
