@@ -71,16 +71,19 @@ class Cases:
         return also_tuned(commands)
 
     def sage(self) -> Contenders:
+        ours = partial(abreast, self.nodes("products", *ONE), 20, ["batch", "products"])
+        return {"Abreast": ours} | self.both_loaders("products", "sage", 6)
+
+    def sage_pyg(self) -> Contenders:
         pyg = [
             peer_python(self.work, "pyg"),
             HERE / "peers/pyg_nodes.py",
             self.graph("products"),
             3,
         ]
-        ours = partial(abreast, self.nodes("products", *ONE), 20, ["batch", "products"])
-        return (
-            {"Abreast": ours} | self.both_loaders("products", "sage", 8) | also_tuned({"PyG": pyg})
-        )
+        return {
+            "Abreast": partial(abreast, self.nodes("products", *ONE), 20, ["batch"])
+        } | also_tuned({"PyG": pyg})
 
     def labor(self) -> Contenders:
         ours = partial(abreast, self.nodes("products", *ONE, "--sampler", "labor"), 20, ["batch"])
@@ -145,6 +148,7 @@ def compare(contenders: Contenders, rounds: int) -> None:
 
 CASES: dict[str, Callable[[Cases], Contenders]] = {
     "sage": Cases.sage,
+    "sage-pyg": Cases.sage_pyg,
     "labor": Cases.labor,
     "memory": Cases.memory,
     "gcn": lambda cases: cases.arxiv("gcn"),

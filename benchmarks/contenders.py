@@ -51,6 +51,7 @@ def _peak_memory(job: psutil.Popen) -> float:
 def script(command: Sequence[object], tuned: bool = False, memory: bool = False) -> Measured:
     """What a script prints as JSON."""
     environment = os.environ | {"DGLBACKEND": "pytorch"} | (TUNED_MALLOC if tuned else {})
+    environment["PYTHONWARNINGS"] = "ignore"
     started = time.time()
     with psutil.Popen(list(map(str, command)), stdout=subprocess.PIPE, env=environment) as job:
         peak = _peak_memory(job) if memory else 0

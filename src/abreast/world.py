@@ -1,7 +1,7 @@
 """The processes of one job, and what they can exchange. One process is a world of size one."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
@@ -51,6 +51,7 @@ class World:
     group: Any = None  # PyTorch's process group; None is the whole job's
     neighbors: "World | None" = None  # the ranks on this machine, unless those are all
     is_restarted_for_us: bool = False  # by torchrun, whose earlier workers may linger
+    shortcut: Callable[[Tensor], Tensor | None] | None = None  # a quicker `stack`, where it can
     pace: Pace = field(default_factory=Pace)
 
     @property
@@ -122,6 +123,8 @@ class World:
         values = values.to(self.device).contiguous()
         if self.size == 1:
             return values[None]
+        if self.shortcut and (found := self.shortcut(values)) is not None:
+            return found
         stacked = values.new_empty(self.size, *values.shape)
         dist.all_gather(list(stacked.unbind()), values, group=self.group)
         return stacked

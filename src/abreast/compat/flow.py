@@ -100,7 +100,7 @@ def flow(given: Namespace) -> Translation:
 def _train(given: Namespace, runtime: dict[str, Any], found: Translation) -> Path:
     if given.trainer not in OPTIMIZERS:
         raise InputError(
-            f"--trainer {given.trainer}: Abreast doesn't have it.\nChoose among: {', '.join(OPTIMIZERS)}."
+            f"--trainer {given.trainer}: isn't here.\nChoose among: {', '.join(OPTIMIZERS)}."
         )
     momentum = {"rmsprop": given.momentum, "momentum": given.momentum or 0.9}.get(given.trainer, 0)
     recipe = {"optimizer": OPTIMIZERS[given.trainer], "lr": given.lr, "momentum": momentum}

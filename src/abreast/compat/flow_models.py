@@ -41,11 +41,14 @@ def names_of(given: Namespace, found: Translation) -> Path:
     stem = Path(given.model).stem
     if stem not in (*VOC_MODELS, *COCO_MODELS):
         return Path(given.labels)
+    if given.labels != "labels.txt":
+        found.differences.append(f"--labels is used, which darkflow ignores for {stem}.cfg.")
+        return Path(given.labels)
     names = Path(given.config, "coco.names")
     if stem in VOC_MODELS and not (names := files.cache_folder("flow") / "voc.names").exists():
         with files.replacing(names) as partial:
             partial.write_text(VOC.replace(" ", "\n") + "\n")
-    found.differences.append(f"As in darkflow, {stem}.cfg has the names in {names}, not --labels.")
+    found.differences.append(f"As in darkflow, {stem}.cfg has the names in {names}.")
     return names
 
 

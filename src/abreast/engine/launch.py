@@ -4,6 +4,7 @@ Workers are fresh interpreters that get the job on their standard input, so a sc
 `if __name__ == "__main__"` guard. They meet through a file and talk over loopback only.
 """
 
+import os
 import pickle
 import queue
 import sys
@@ -84,6 +85,10 @@ def _run_in_workers(
         "NCCL_SOCKET_IFNAME": loopback,
         "OMP_NUM_THREADS": str(devices.threads),
     }
+    if (
+        devices.each[0].type == "cpu"
+    ):  # a heap for each thread would keep its own peak, in each rank
+        environment["MALLOC_ARENA_MAX"] = os.environ.get("MALLOC_ARENA_MAX", "1")
     with (
         tempfile.TemporaryDirectory(prefix="abreast-") as folder,
         children("abreast.engine.worker", len(devices), environment) as workers,

@@ -79,6 +79,7 @@ class Training:
             for step, batch in batches:
                 waited = time.perf_counter() - started
                 sums = self.trainer.take(step, batch)
+                del batch  # so that a loader can use its memory
                 ledger.add(Entry(step, time.perf_counter() - started, waited), sums)
                 traced()
                 self.world.pace.step, started = step.number + 1, time.perf_counter()

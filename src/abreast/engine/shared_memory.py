@@ -34,11 +34,16 @@ def on_disk(shape: torch.Size, dtype: torch.dtype, machine: World) -> Tensor:
         ) from None
 
 
+def in_memory(shape: torch.Size, dtype: torch.dtype, machine: World) -> Tensor:
+    """Zeros in RAM, on Linux. Raises OSError on every rank if there is no room."""
+    return _shared(shape, dtype, machine, _memory_file)
+
+
 def pinned_copy(source: Tensor, world: World) -> Tensor:
     """One page-locked copy for the machine, which Triton kernels can read in place."""
     problem = ""
     try:
-        copy = _shared(source.shape, source.dtype, world.machine, _memory_file)
+        copy = in_memory(source.shape, source.dtype, world.machine)
         share = world.machine.share(len(source))
         copy[share] = source[share]
         _lock(copy, world.device)

@@ -6,6 +6,7 @@ from typing import Protocol, runtime_checkable
 import torch
 from torch import Tensor, nn
 
+from abreast.engine.mailbox import with_mailbox
 from abreast.engine.placement import Placement
 from abreast.world import World
 
@@ -32,8 +33,9 @@ class RunningStatistics:
         self._norms = [module for module in model.modules() if isinstance(module, Norm)]
         self._placement = placement
         self.is_synchronised = placement.splits and bool(self._norms)
+        team = with_mailbox(placement.team, placement.world) if self._norms else placement.team
         for norm in self._norms:
-            norm.team = placement.team
+            norm.team = team
         momenta = [torch.full_like(norm.running_mean, norm.momentum) for norm in self._norms]
         self._momenta = torch.cat(momenta) if momenta else torch.empty(0)
 

@@ -14,13 +14,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from abreast.kernels.cpu.compiling import Array
-
 SMALLEST_KEPT = 2**22  # bytes
 MOST_KEPT = 12
 HEADROOM = 1.125
 
-_idle: deque[Array] = deque(maxlen=MOST_KEPT)  # atomic at both ends, so it needs no lock
+_idle: deque[mmap.mmap] = deque(maxlen=MOST_KEPT)  # its methods are atomic, so it needs no lock
 
 
 def empty(dtype: torch.dtype, *shape: int) -> Tensor:
@@ -29,20 +27,17 @@ def empty(dtype: torch.dtype, *shape: int) -> Tensor:
     if size < SMALLEST_KEPT:
         return torch.empty(shape, dtype=dtype)
     block = _idle_block(size)
-    lease = block[:size]
+    lease = np.frombuffer(block, np.uint8, size)
     weakref.finalize(lease, _idle.append, block)
     return torch.from_numpy(lease).view(dtype).view(shape).detach()
 
 
-def _idle_block(size: int) -> Array:
-    for _ in range(len(_idle)):
-        try:
-            block = _idle.popleft()
-        except IndexError:  # another thread took the last
-            break
-        if size <= len(block) <= 2 * size:
+def _idle_block(size: int) -> mmap.mmap:
+    # The tightest fit, or larger results would find their blocks taken and get more.
+    for block in sorted((b for b in _idle.copy() if size <= len(b) <= 2 * size), key=len):
+        with suppress(ValueError):  # another thread has just taken it
+            _idle.remove(block)
             return block
-        _idle.append(block)
     # Mapped, so that a dropped block goes back to the system and leaves no hole in the heap.
     try:
         memory = mmap.mmap(-1, int(size * HEADROOM), mmap.MAP_PRIVATE)
@@ -50,7 +45,7 @@ def _idle_block(size: int) -> Array:
         raise MemoryError from None
     with suppress(AttributeError, OSError):
         memory.madvise(mmap.MADV_HUGEPAGE)
-    return np.frombuffer(memory, np.uint8)
+    return memory
 
 
 def release() -> None:

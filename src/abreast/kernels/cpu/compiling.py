@@ -1,6 +1,6 @@
 """How loops are compiled, and the pieces that they share.
 
-Numba notices a change to a loop's own file, but not to this one: after editing it, delete the
+Numba notices a change to a loop's own file, but not to what it calls: after editing that, delete the
 `__pycache__` folder beside it.
 """
 

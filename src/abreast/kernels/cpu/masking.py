@@ -41,12 +41,12 @@ class _Activate(torch.autograd.Function):
 
 def masked_rows(x: Tensor, signs: Tensor, activation: Activation, out: Tensor) -> Tensor:
     """Write to `out` the values of `x` that dropout keeps, and that ReLU keeps of `signs`."""
-    over_rows(_mask, len(x), x.numel(), x, signs, *unpacked(activation, x.dtype), out)
+    over_rows(mask_rows, len(x), x.numel(), x, signs, *unpacked(activation, x.dtype), out)
     return out
 
 
 @compiled
-def _mask(
+def mask_rows(
     start: int, stop: int, x: Array, signs: Array, row_ids: Array, key: int, rule: Rule, out: Array
 ) -> None:
     for i in range(start, stop):

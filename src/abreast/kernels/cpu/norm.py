@@ -7,8 +7,10 @@ from torch import Tensor
 from abreast.kernels.activation import Activation
 from abreast.kernels.cpu import buffers
 from abreast.kernels.cpu.compiling import Array, compiled, masked, number
-from abreast.kernels.cpu.masking import Rule, unpacked
+from abreast.kernels.cpu.masking import Rule, mask_rows, unpacked
 from abreast.kernels.cpu.threads import as_array, over_rows, sum_over_rows
+
+ROWS_PER_RUN = 64
 
 
 def moments(x: Tensor) -> Tensor:
@@ -89,14 +91,18 @@ def _normalize_sums(
     rule: Rule,
     g: Array,
 ) -> Array:
-    sums = np.zeros((2, x.shape[1]))
-    for i in range(start, stop):
-        row_number = number(key, row_ids[i])
-        for channel in range(x.shape[1]):
-            g[i, channel] = masked(gradient[i, channel], out[i, channel], row_number, channel, rule)
-        for channel in range(x.shape[1]):
-            sums[0, channel] += g[i, channel]
-            sums[1, channel] += g[i, channel] * (x[i, channel] - mean[channel])
+    # Runs of rows add up in the input's type, which vectorises twice as wide.
+    sums, width = np.zeros((2, x.shape[1])), x.shape[1]
+    for first in range(start, stop, ROWS_PER_RUN):
+        last = min(stop, first + ROWS_PER_RUN)
+        mask_rows(first, last, gradient, out, row_ids, key, rule, g)
+        plain, weighted = np.zeros(width, x.dtype), np.zeros(width, x.dtype)
+        for i in range(first, last):
+            for channel in range(width):
+                plain[channel] += g[i, channel]
+                weighted[channel] += g[i, channel] * (x[i, channel] - mean[channel])
+        sums[0] += plain
+        sums[1] += weighted
     return sums
 
 

@@ -43,50 +43,51 @@ class _Linear(torch.autograd.Function):
         groups: int,
         activation: Activation | None,
     ) -> Tensor:
-        filters, ctx.groups, ctx.activation = _as_images(weight, 1), groups, activation
+        filters, ctx.groups, ctx.activation, ctx.tiled = (
+            _as_images(weight, 1),
+            groups,
+            activation,
+            {},
+        )
 
         def product(rows: slice, out: Tensor | None) -> Tensor:
-            found = _product(x[rows], filters, bias, groups)
+            ctx.tiled[rows.start] = tiled = _tiled(own := x[rows])
+            found = _product(tiled, filters, bias, groups)[: len(own)]
             if activation:
-                return masked_rows(
-                    found,
-                    found,
-                    activation.of_rows(rows),
-                    torch.empty_like(found) if out is None else out,
-                )
+                out = torch.empty_like(found) if out is None else out
+                return masked_rows(found, found, activation.of_rows(rows), out)
             return found if out is None else out.copy_(found)
 
         if len(x) <= CHUNK:
-            out = product(slice(None), None).detach()
+            out = product(slice(0, CHUNK), None).detach()
         else:
             out = buffers.empty(x.dtype, len(x), len(weight))
             over_chunks(lambda rows: product(rows, out[rows]), len(x), CHUNK)
-        ctx.save_for_backward(x, weight, out if activation else None)
+        ctx.save_for_backward(weight, out if activation else None)
         return out
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        (x, weight, out), groups = ctx.saved_tensors, ctx.groups
-        to_x = (
-            buffers.empty(x.dtype, *x.shape) if ctx.needs_input_grad[0] and len(x) > CHUNK else None
-        )
-        if ctx.needs_input_grad[0]:
+        (weight, out), groups, count, to_x = ctx.saved_tensors, ctx.groups, len(gradient), None
+        if wants_x := ctx.needs_input_grad[0]:
             transposed = _as_images(weight.unflatten(0, (groups, -1)).mT.flatten(0, 1), 1)
+        if wants_x and count > CHUNK:
+            to_x = buffers.empty(gradient.dtype, count, groups * weight.shape[1])
 
         def from_chunk(rows: slice) -> tuple[Tensor, Tensor]:
             nonlocal to_x
             part = gradient[rows]
             if ctx.activation:
-                part = masked_rows(
-                    part, out[rows], ctx.activation.of_rows(rows), torch.empty_like(out[rows])
-                )
-            if ctx.needs_input_grad[0] and len(x) <= CHUNK:
-                to_x = _product(part, transposed, None, groups)
-            elif to_x is not None:
-                to_x[rows] = _product(part, transposed, None, groups)
-            return _parameter_gradients(x[rows], part, weight, groups)
+                masked = part.new_empty(part.shape)
+                part = masked_rows(part, out[rows], ctx.activation.of_rows(rows), masked)
+            tiled = _tiled(part)
+            if to_x is not None:
+                to_x[rows] = _product(tiled, transposed, None, groups)[: len(part)]
+            elif wants_x:
+                to_x = _product(tiled, transposed, None, groups)[: len(part)]
+            return _parameter_gradients(ctx.tiled.pop(rows.start), tiled, weight, groups)
 
-        to_filters, to_bias = zip(*over_chunks(from_chunk, len(x), CHUNK), strict=True)
+        to_filters, to_bias = zip(*over_chunks(from_chunk, count, CHUNK), strict=True)
         to_weight = reduce(Tensor.add_, to_filters).reshape(weight.shape)
         return to_x, to_weight, reduce(Tensor.add_, to_bias), None, None
 
@@ -102,10 +103,9 @@ def _tiled(x: Tensor) -> Tensor:
 
 
 def _product(x: Tensor, filters: Tensor, bias: Tensor | None, groups: int) -> Tensor:
-    tiled = _tiled(x)
-    image = _as_images(tiled, len(tiled))
+    image = _as_images(x, len(x))
     out = torch.mkldnn_convolution(image, filters, bias, (0, 0), (1, 1), (1, 1), groups)
-    return out.permute(0, 2, 3, 1).reshape(len(tiled), -1)[: len(x)]
+    return out.permute(0, 2, 3, 1).reshape(len(x), -1)
 
 
 def _parameter_gradients(
@@ -113,8 +113,8 @@ def _parameter_gradients(
 ) -> tuple[Tensor, Tensor]:
     # oneDNN shares this sum among threads by image, so each tile is one.
     return torch.ops.aten.convolution_backward(
-        _as_images(_tiled(gradient), TILE),
-        _as_images(_tiled(x), TILE),
+        _as_images(gradient, TILE),
+        _as_images(x, TILE),
         _as_images(weight, 1),
         bias_sizes=[len(weight)],
         stride=(1, 1),

@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from abreast import keys
+from abreast.kernels.cpu import buffers
 from abreast.kernels.cpu.compiling import Array, compiled, number, prefetch_run
 from abreast.kernels.cpu.threads import as_array, over_rows
 from abreast.kernels.edges import offsets_of
@@ -17,7 +18,7 @@ def sample(
     neighbors: Tensor, nodes: Tensor, starts: Tensor, counts: Tensor, fanout: int, key: int
 ) -> tuple[Tensor, Tensor]:
     offsets = offsets_of((counts if fanout < 0 else counts.clamp(max=fanout)) + 1)
-    sources = torch.empty(int(offsets[-1]), dtype=torch.int64)
+    sources = buffers.empty(torch.int64, int(offsets[-1]))
     arguments = neighbors, nodes, starts, counts, key, offsets, sources
     over_rows(_sample, len(nodes), len(sources) * WORK_PER_EDGE, *arguments)
     return offsets, sources
@@ -61,7 +62,7 @@ def sample_shared(
     neighbors: Tensor, nodes: Tensor, starts: Tensor, counts: Tensor, fanout: int, key: int
 ) -> tuple[Tensor, Tensor]:
     offsets = offsets_of(counts.clamp(max=fanout) + 1)
-    sources = torch.empty(int(offsets[-1]), dtype=torch.int64)
+    sources = buffers.empty(torch.int64, int(offsets[-1]))
     arguments = neighbors, nodes, starts, counts, key, offsets, sources
     over_rows(_sample_shared, len(nodes), len(sources) * WORK_PER_EDGE, *arguments)
     return offsets, sources

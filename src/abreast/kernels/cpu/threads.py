@@ -25,7 +25,7 @@ PIECES_PER_THREAD = 4  # so that a hub or a busy core holds up only a small part
 
 def as_array(tensor: torch.Tensor) -> Array:
     """Numba has no float16, so that becomes its bits, for `real` to read."""
-    array = tensor.detach().contiguous().numpy()
+    array = tensor.contiguous().numpy(force=True)
     return array.view("uint16") if tensor.dtype == torch.float16 else array
 
 
