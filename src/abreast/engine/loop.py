@@ -21,7 +21,7 @@ from abreast.engine.stopping import Stopped, StopRequest
 from abreast.engine.task import Task, reported
 from abreast.engine.trainer import Trainer
 from abreast.engine.transfer import copies
-from abreast.errors import counted
+from abreast.errors import Diverged, counted
 from abreast.progress import Progress
 from abreast.world import World
 
@@ -83,7 +83,7 @@ class Training:
                 ledger.add(Entry(step, time.perf_counter() - started, waited), sums)
                 traced()
                 self.world.pace.step, started = step.number + 1, time.perf_counter()
-                is_due = bool(every) and step.number % (every or 1) == 0
+                is_due = every is not None and step.number % every == 0
                 if not (ledger.is_full or step.ends_epoch or step.number == last or is_due):
                     continue
                 is_late = time.monotonic() - self._saved_when > seconds
@@ -146,6 +146,8 @@ class Training:
         except Stopped as stop:
             self._write_checkpoint()
             raise Stopped(stop.number, self.at.step) from None
+        except Diverged:
+            raise
         except RuntimeError:  # as when another machine was stopped; the state is still whole
             self._write_checkpoint()
             raise
@@ -167,9 +169,8 @@ class Training:
             self.trainer.check_weights(self.at.step)
             if self.journal.keeps:
                 with self.world.pace.saving():
-                    self.journal.write_checkpoint(
-                        Checkpoint(self.at, *self.trainer.state(), self.best)
-                    )
+                    state = Checkpoint(self.at, *self.trainer.state(), self.best)
+                    self.journal.write_checkpoint(state)
 
     def _score(self, split: str) -> float | None:
         self.world.pace.step = None

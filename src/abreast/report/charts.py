@@ -30,6 +30,8 @@ def chart(
             axes.axline((low, low), slope=1, color="grey", linewidth=0.8, linestyle="--")
         if x_label in ("Step", "Epoch"):
             axes.locator_params("x", integer=True, min_n_ticks=1)
+        if x_label == "Recall":
+            axes.set_ylim(-0.03, 1.03)
         if 1 < len(lines) <= MOST_IN_LEGEND:
             axes.legend(lines, [f" {name[:LONGEST_NAME]}" for name in series], frameon=False)
         axes.set(xlabel=x_label, ylabel=y_label)

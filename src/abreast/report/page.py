@@ -155,8 +155,9 @@ def _confusion(matrix: dict[str, Any]) -> str:
 def _times(steps: Log, epochs: Log) -> str:
     in_whole_epochs = steps["seconds"][steps["epoch"] <= len(epochs["epoch"])].sum()
     parts = {
-        "Computing and exchanging": (steps["seconds"] - steps["wait_seconds"]).sum(),
-        "Waiting for data": steps["wait_seconds"].sum(),
+        "The first step, with any compiling": steps["seconds"][:1].sum(),
+        "Computing and exchanging": (steps["seconds"] - steps["wait_seconds"])[1:].sum(),
+        "Waiting for data": steps["wait_seconds"][1:].sum(),
         "Validating": max(0, epochs["seconds"].sum() - in_whole_epochs),
     }
     if not (total := sum(parts.values())):

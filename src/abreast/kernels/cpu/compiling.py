@@ -1,7 +1,7 @@
 """How loops are compiled, and the pieces that they share.
 
-Numba notices a change to a loop's own file, but not to what it calls: after editing that, delete the
-`__pycache__` folder beside it.
+Numba notices a change to a loop's own file, but not to what it calls: after editing that, delete
+the `__pycache__` folder beside it.
 """
 
 from collections.abc import Callable

@@ -1,5 +1,8 @@
 """Neighbour sampling on the CPU."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -14,13 +17,27 @@ WORK_PER_EDGE = 20  # a random read costs about as much as this many values in o
 MOST_RANKED_BY_COUNTING = 128
 
 
-def sample(
-    neighbors: Tensor, nodes: Tensor, starts: Tensor, counts: Tensor, fanout: int, key: int
+def sample(*arguments: Any) -> tuple[Tensor, Tensor]:
+    return _sampled_by(_sample, *arguments)
+
+
+def sample_shared(*arguments: Any) -> tuple[Tensor, Tensor]:
+    return _sampled_by(_sample_shared, *arguments)
+
+
+def _sampled_by(
+    loop: Callable[..., None],
+    neighbors: Tensor,
+    nodes: Tensor,
+    starts: Tensor,
+    counts: Tensor,
+    fanout: int,
+    key: int,
 ) -> tuple[Tensor, Tensor]:
     offsets = offsets_of((counts if fanout < 0 else counts.clamp(max=fanout)) + 1)
     sources = buffers.empty(torch.int64, int(offsets[-1]))
     arguments = neighbors, nodes, starts, counts, key, offsets, sources
-    over_rows(_sample, len(nodes), len(sources) * WORK_PER_EDGE, *arguments)
+    over_rows(loop, len(nodes), len(sources) * WORK_PER_EDGE, *arguments)
     return offsets, sources
 
 
@@ -56,16 +73,6 @@ def _sample(
         sources[offsets[i]] = nodes[i]
         for edge in range(offsets[i] + 1, offsets[i + 1]):
             sources[edge] = neighbors[starts[i] + sources[edge]]
-
-
-def sample_shared(
-    neighbors: Tensor, nodes: Tensor, starts: Tensor, counts: Tensor, fanout: int, key: int
-) -> tuple[Tensor, Tensor]:
-    offsets = offsets_of(counts.clamp(max=fanout) + 1)
-    sources = buffers.empty(torch.int64, int(offsets[-1]))
-    arguments = neighbors, nodes, starts, counts, key, offsets, sources
-    over_rows(_sample_shared, len(nodes), len(sources) * WORK_PER_EDGE, *arguments)
-    return offsets, sources
 
 
 @compiled

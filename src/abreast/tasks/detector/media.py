@@ -92,7 +92,7 @@ def _count_frames(path: Path, progress: Progress) -> int:
 
 class ImageFiles:
     def __init__(self, store: Store) -> None:
-        self._store, self._root = store, Path(store.facts["root"])
+        self._root = Path(store.facts["root"])
         self._names = store.text("paths", slice(0, store.facts["images"])) or []
         self._upright = store.array("upright") if "upright" in store.arrays else None
 

@@ -78,7 +78,7 @@ def write_detections(
                 file.write(separator + json.dumps(entry, ensure_ascii=False))
                 separator = ",\n"
             if draw:
-                draw(media.name(index), with_boxes(media.read(index), rows, classes))
+                draw(media.name(index), _with_boxes(media.read(index), rows, classes))
         file.write("\n]\n")
 
 
@@ -91,7 +91,7 @@ def thumbnail(media: Any, index: int, found: Detections, classes: list[str]) -> 
     )
     picture.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
     rows[:, 3:] *= picture.width / width
-    with_boxes(np.asarray(picture), rows, classes).save(content, "JPEG", quality=80)
+    _with_boxes(np.asarray(picture), rows, classes).save(content, "JPEG", quality=80)
     return {"name": media.name(index), "jpeg": base64.b64encode(content.getvalue()).decode()}
 
 
@@ -121,7 +121,7 @@ def _drawing(path: Path, media: object) -> Iterator[Callable[[str, Image.Image],
             writer.release()
 
 
-def with_boxes(pixels: Pixels, rows: Detections, classes: list[str]) -> Image.Image:
+def _with_boxes(pixels: Pixels, rows: Detections, classes: list[str]) -> Image.Image:
     picture = Image.fromarray(pixels)
     pen, unit = ImageDraw.Draw(picture), max(1, round(max(picture.size) / 400))
     font = ImageFont.load_default(6 * unit + 2)
