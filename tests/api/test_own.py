@@ -56,12 +56,16 @@ def network(*middle):
     return nn.Sequential(nn.Linear(3, 5), *copy.deepcopy(middle), nn.Tanh(), nn.Linear(5, 1))
 
 
+ZEROS = nn.Linear(5, 5, bias=False)
+nn.init.zeros_(ZEROS.weight)
 CASES = {  # the layers in the middle, micro-batches, and why they must stay whole
     "plain": ([], 1, None),
     "dropout": ([nn.Dropout()], 1, "draws random numbers"),
     "norm": ([nn.BatchNorm1d(5)], 2, "has batch norm"),
     "both, with micro-batches of one and none": ([nn.BatchNorm1d(5), nn.Dropout()], 7, None),
     "centring": ([Centring()], 1, "lets examples affect each other"),
+    "centring before zeros": ([Centring(), ZEROS], 1, "lets examples affect each other"),
+    "frozen norm": ([nn.BatchNorm1d(5).eval()], 1, None),
 }
 
 
@@ -122,6 +126,41 @@ def test_fit_equals_a_plain_loop_with_stock_batch_norm_and_leaves_the_generator_
     assert run.evaluate()["score"] == pytest.approx(
         plain.eval()(task.x[23:25].double()).square().mean().item()
     )
+
+
+def test_a_lazy_model_in_evaluation_mode_trains_in_training_mode(tmp_path):
+    seen = []
+
+    class Watching(Sines):
+        def loss(self, model, batch):
+            seen.append((model.training, torch.is_grad_enabled()))
+            return super().loss(model, batch)
+
+    def lazy():
+        return nn.Sequential(nn.LazyLinear(5), nn.Dropout(), nn.Linear(5, 1)).eval()
+
+    run = abreast.fit(Watching(), lazy, out=tmp_path, epochs=2)
+    assert [mode for mode, is_a_step in seen if is_a_step] == [True, True]
+    assert run.evaluate()["score"] == run.summary["test"]
+
+
+def test_a_count_may_be_a_small_weight_and_a_mean_is_refused(tmp_path):
+    class Weighted(Sines):
+        def loss(self, model, batch):
+            total, count = super().loss(model, batch)
+            return total * 0.01, count * 0.01
+
+    class Mean(Sines):
+        def loss(self, model, batch):
+            total, count = super().loss(model, batch)
+            return total / count, count
+
+    fit = partial(abreast.fit, model=network, epochs=3, precision="fp64", optimizer="sgd", lr=0.1)
+    assert_same_outcome(
+        fit(Weighted(), out=tmp_path / "a").path, fit(Sines(), out=tmp_path / "b").path, 1e-12
+    )
+    with pytest.raises(InputError, match="loss is a mean"):
+        fit(Mean(), out=tmp_path / "c")
 
 
 def test_fit_resumes_only_when_asked_and_only_with_the_same_data(tmp_path):

@@ -72,13 +72,20 @@ def test_time_is_put_down_to_what_took_it(monkeypatch):
         ({}, 0.9, "Past 2 devices the shares are too small: raise --batch-size"),
         ({"loading": 0.5}, 0.9, "Past 2 devices loading can't keep up"),
         ({"synchronises_norm": True}, 0.9, "use --micro-batches 4"),
+        ({"steps_per_epoch": 1}, 0.9, "a batch is the whole training set"),
         ({}, 0.5, "exchanging gradients costs too much"),
         ({"communicating": 0.0}, 0.5, "each computes more slowly"),
         ({"meaningful": False}, 0.9, "It scales well: 2 devices"),
     ],
 )
 def test_the_verdict_names_the_cause(four, wide, verdict):
-    usual = {"meaningful": True, "loading": 0, "communicating": 0.3, "synchronises_norm": False}
+    usual = {
+        "meaningful": True,
+        "loading": 0,
+        "communicating": 0.3,
+        "synchronises_norm": False,
+        "steps_per_epoch": 9,
+    }
     rows = [
         usual | {"fixed": mode, "devices": count, "efficiency": efficiency, "speedup": 2}
         for mode, last in (("total", 0.4), ("per_device", wide))

@@ -1,9 +1,8 @@
 """Training a user's own task."""
 
-import copy
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 from torch import nn
 
@@ -22,7 +21,7 @@ from abreast.files import AnyPath, as_path
 from abreast.options import collect
 from abreast.progress import Progress, showing_progress
 from abreast.tasks import jobs
-from abreast.tasks.own import OWN_TASK, OwnSetup, check_task, fingerprint_of
+from abreast.tasks.own import OWN_TASK, OwnSetup, check_task, fingerprint_of, first_state
 
 
 def fit(
@@ -48,7 +47,7 @@ def fit(
     with showing_progress(quiet) as progress, membership(devices) as world:
         if not (resume or world):
             run.check_vacant()
-        setup = OwnSetup(task, copy.deepcopy(model), recipe, fingerprint_of(task))
+        setup = OwnSetup(task, first_state(model), recipe, fingerprint_of(task))
         config = new_config(OWN_TASK, recipe, {"location": None, "fingerprint": setup.fingerprint})
         if resume and (run.path / CONFIG).exists():  # `epochs` is then a new length
             found = run.config()
@@ -74,6 +73,13 @@ class OwnRun(Run):
     def __init__(self, path: AnyPath, setup: OwnSetup) -> None:
         super().__init__(path)
         self._own = setup
+
+    @property
+    def _kind(self) -> NoReturn:
+        raise InputError(
+            "Abreast can't predict with a task of your own, or export its model.\n"
+            "Use the module that you gave to fit, or load model.safetensors into one."
+        )
 
     def evaluate(
         self, data: Any = None, *, split: str = "test", quiet: bool = False, **options: Any

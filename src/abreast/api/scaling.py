@@ -107,6 +107,10 @@ def verdict(rows: list[Row]) -> str:
         )
     if row["synchronises_norm"] and row["communicating"] > LARGE_SHARE:
         return f"{past} batch norm's exchanges cost too much: use --micro-batches {row['devices']}."
+    if row["steps_per_epoch"] == 1:
+        return (
+            f"{past} the shares are too small, and a batch is the whole training set: stay there."
+        )
     if per_device[poor]["efficiency"] >= GOOD_EFFICIENCY:
         return f"{past} the shares are too small: raise --batch-size or use --micro-batches."
     if row["communicating"] > LARGE_SHARE:

@@ -10,7 +10,7 @@ COLUMNS = {
     "devices": ("Devices", "{}"),
     "batch_size": ("Batch", "{:,}"),
     "samples_per_second": ("Samples/s", "{:,.0f}"),
-    "epoch_seconds": ("Epoch s", "{:,.1f}"),
+    "epoch_seconds": ("Epoch s", "{:,.2f}"),
     "speedup": ("Speed-up", "{:.2f}"),
     "efficiency": ("Efficiency", "{:.0%}"),
     "loading": ("Loading", "{:.0%}"),

@@ -90,7 +90,8 @@ def flow(given: Namespace) -> Translation:
     elif not (given.train or given.savepb):
         flow_output.add_images(given, run, runtime, found)
     unused = {"binary": "give --load the weights' whole path", "queue": "frames are always batched"}
-    unused |= {} if given.train else dict.fromkeys(("out", "max_steps"), "it is for --train")
+    unused |= {} if given.train else {"max_steps": "it is for --train"}
+    unused |= {} if given.train or flow_models.checkpoint_of(given) else {"out": "it names a run"}
     for name, reason in unused.items():
         if getattr(given, name) != DEFAULTS.get(name, [None])[0]:
             found.differences.append(f"--{name.replace('_', '-')} has no effect: {reason}.")

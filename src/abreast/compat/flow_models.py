@@ -34,7 +34,7 @@ def check_model(given: Namespace) -> None:
     if given.pbLoad or given.metaLoad:
         raise InputError(f"--pbLoad and --metaLoad name a TensorFlow graph, {NO_TENSORFLOW}")
     if not given.model or not Path(given.model).is_file():
-        raise InputError(f"--model {given.model}: no such file.\nGive a Darknet .cfg file.")
+        raise InputError(f"--model {given.model!r}: no such file.\nGive a Darknet .cfg file.")
 
 
 def names_of(given: Namespace, found: Translation) -> Path:

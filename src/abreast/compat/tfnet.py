@@ -29,7 +29,11 @@ class TFNet:
         defaults = {name: default for name, (default, _) in flow.DEFAULTS.items()}
         if unknown := options.keys() - {*defaults, "devices"}:
             raise InputError(f"TFNet has no option {min(unknown)!r}.\nUse the flags of flow.")
-        given = Namespace(**{"devices": None, "out": None} | defaults | dict(options))
+        given = Namespace(
+            **{"devices": None, "out": None}
+            | defaults
+            | {n: v for n, v in options.items() if v is not None}
+        )
         given.load, given.devices, notes = (
             str(given.load),
             given.devices and str(given.devices),
@@ -59,7 +63,12 @@ class TFNet:
         """For [height, width, 3] BGR bytes: `label`, `confidence`, `topleft` and `bottomright`."""
         from abreast.tasks.detector.detecting import detect
 
-        if not isinstance(image, np.ndarray) or image.shape[2:] != (3,) or image.dtype != np.uint8:
+        if (
+            not isinstance(image, np.ndarray)
+            or image.shape[2:] != (3,)
+            or image.dtype != np.uint8
+            or not image.size
+        ):
             raise InputError(
                 "The image isn't an array of [height, width, 3] bytes.\nGive what cv2.imread "
                 "returns, which is None if it can't find the file."

@@ -28,7 +28,7 @@ class Position:
     epochs_ended: int = 0  # validated and logged
     # Since then: the summed loss, its count of labels, and the time.
     loss: float = 0.0
-    labels: int = 0
+    labels: float = 0
     seconds: float = 0.0
     best_epoch: int | None = None
     best_valid: float | None = None

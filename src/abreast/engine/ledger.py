@@ -20,7 +20,7 @@ class Entry:
     seconds: float
     wait_seconds: float  # of those, waiting for data
     total: float = 0.0  # the loss, summed over the labels
-    labels: int = 0
+    labels: float = 0  # or their weight
 
     def line(self) -> dict[str, float]:
         step, loss = self.step, mean_loss(self.total, self.labels)
@@ -28,7 +28,7 @@ class Entry:
         return {"step": step.number, "epoch": step.epoch, "loss": loss, "lr": step.lr, **times}
 
 
-def mean_loss(total: float, labels: int) -> float:
+def mean_loss(total: float, labels: float) -> float:
     """A step without a known label changes nothing, and is logged with a loss of zero."""
     return total / labels if labels else 0.0
 
@@ -61,7 +61,7 @@ class Ledger:
         slowest, *agreed = self._world.stack(torch.tensor([seconds, *wishes])).amax(0).tolist()
         self._group = min(MOST_STEPS_PER_GROUP, int(SECONDS_PER_GROUP / slowest))
         return [
-            replace(entry, seconds=entry.seconds + waited, total=total, labels=int(labels))
+            replace(entry, seconds=entry.seconds + waited, total=total, labels=labels)
             for entry, (total, labels) in zip(entries, sums, strict=True)
         ], [int(wish) for wish in agreed]
 

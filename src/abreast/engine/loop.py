@@ -27,10 +27,13 @@ from abreast.world import World
 
 
 def evaluate(task: Task[Any], model: nn.Module, split: str, sharing: Sharing) -> float:
+    modes = {module: module.training for module in model.modules()}  # some may be frozen
     model.eval()
     with torch.no_grad():
         score = task.evaluate(model, split, sharing)
     model.train()
+    for module, mode in modes.items():
+        module.training = mode
     return score
 
 

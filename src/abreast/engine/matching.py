@@ -46,7 +46,7 @@ def trace(trainer: Trainer[Any], steps: int) -> Trace:
     losses, gradients = [], list[Tensor]()
     for step in plan.steps(plan.last_step(steps)):
         loss, labels = trainer.take(step, trainer.load(step)).tolist()
-        losses.append(loss / max(labels, 1))
+        losses.append(loss / (labels or 1))
         if labels and not gradients:
             gradients = _copies(p.grad for p in trainer.parameters if p.grad is not None)
     weights = _copies(trainer.model.state_dict().values())

@@ -24,7 +24,7 @@ def tracing(path: Path | None, steps: int, progress: Progress) -> Iterator[Calla
         progress.note(f"Wrote {path}, which Perfetto or chrome://tracing opens")
 
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="torch.profiler")  # advice on this schedule
+        warnings.filterwarnings("ignore", "Profiler won.t be using warmup|.*Profiler clears events")
         skipped = min(STEPS_SKIPPED, max(0, steps - STEPS_TRACED))
         schedule = profiler.schedule(wait=0, warmup=skipped, active=STEPS_TRACED, repeat=1)
         with profiler.profile(schedule=schedule, on_trace_ready=write, record_shapes=True) as trace:

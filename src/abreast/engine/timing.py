@@ -22,6 +22,7 @@ STEPS_PER_TURN, FEWEST_TURNS, FEWEST_SECONDS = 5, 4, 3.0
 class Timing:
     samples_per_second: float
     epoch_seconds: float
+    steps_per_epoch: int
     # Shares of the time. Communicating includes waiting for a slower rank.
     loading: float
     computing: float
@@ -49,6 +50,7 @@ def time_steps(task: Task[Any], recipe: Recipe, world: World) -> Timing:
     return Timing(
         samples_per_second=samples / seconds,
         epoch_seconds=task.train_size * seconds / samples,
+        steps_per_epoch=plan.steps_per_epoch,
         loading=waited / seconds,
         computing=computing / seconds,
         communicating=(seconds - waited - computing) / seconds,

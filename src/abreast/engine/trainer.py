@@ -45,6 +45,9 @@ class Trainer(Generic[Batch]):
         if recipe.precision == "bf16" and not supports_bf16(world.device):
             raise InputError(f"{world.device} is too old for bfloat16.\nPass --precision fp16.")
         self.model = initial_model(task, recipe, world.device)
+        if task.is_foreign:
+            foreign.adopt(task, self.model, keys.derive(recipe.seed, "lazy weights"), world.device)
+            foreign.check_summed(task, self.model, world.device)
         trained = {name: p for name, p in self.model.named_parameters() if p.requires_grad}
         if not trained:
             raise InputError("The model has no parameter to train.\nGive one that has.")
@@ -53,7 +56,7 @@ class Trainer(Generic[Batch]):
         objective = _Objective(task, self.model, self.parameters, HALVES.get(recipe.precision))
         self.warnings: list[str] = []
         self.placement = Placement(
-            recipe.micro_batches, world, not task.is_foreign or self._adopt()
+            recipe.micro_batches, world, not task.is_foreign or self._may_split()
         )
         self._statistics = RunningStatistics(self.model, self.placement)
         self._objective: nn.Module = objective
@@ -62,9 +65,8 @@ class Trainer(Generic[Batch]):
             for buffer in self.model.buffers():  # machines read first weights from their own files
                 buffer.copy_(world.broadcast(0, buffer))
 
-    def _adopt(self) -> bool:
-        """Prepare a user's model, and return whether its micro-batches may be split."""
-        foreign.adopt_norms(self.model)
+    def _may_split(self) -> bool:
+        """Whether the micro-batches of a user's model may be split."""
         if (ranks := self.world.size) == 1:
             return True
         habits = foreign.habits_of(self.task, self.model, self.world)
@@ -91,7 +93,7 @@ class Trainer(Generic[Batch]):
         except (RuntimeError, KeyError) as error:
             raise InputError(
                 f"The checkpoint doesn't fit the model ({' '.join(str(error).split())[:300]})."
-                "\nRestore the run's own config.json and checkpoints."
+                "\nKeep the model, and which of its parameters are trained, as they were."
             ) from None
 
     def check_weights(self, step: int) -> None:
@@ -126,7 +128,7 @@ class Trainer(Generic[Batch]):
             sums += torch.stack([total.detach().double(), count.double()])
         labels = self.world.sum(sums)[1]
         # The number of ranks undoes DistributedDataParallel's averaging.
-        factor = (labels.clamp(min=1) / (self.world.size * len(step.ids))).reciprocal()
+        factor = (labels.where(labels > 0, 1) / (self.world.size * len(step.ids))).reciprocal()
         self.optimizer.step(step.lr, factor, skips=labels == 0)
         self._statistics.update(skips=labels == 0)
         return sums

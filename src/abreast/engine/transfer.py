@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+from collections import UserDict
 from collections.abc import Callable, Mapping
 from typing import Any, Generic, TypeVar
 
@@ -15,8 +16,11 @@ def map_tensors(function: Callable[[Tensor], Tensor], batch: Any) -> Any:
     """A batch of tensors, dataclasses, dicts, lists, tuples or PyG data, with each replaced."""
     if isinstance(batch, Tensor):
         return function(batch)
-    if isinstance(batch, dict):
-        return {name: map_tensors(function, part) for name, part in batch.items()}
+    if isinstance(batch, dict | UserDict):
+        mapped = copy.copy(batch)
+        for name, part in batch.items():
+            mapped[name] = map_tensors(function, part)
+        return mapped
     if isinstance(batch, list | tuple):
         parts = [map_tensors(function, part) for part in batch]
         return getattr(batch, "_make", type(batch))(parts)

@@ -3,6 +3,7 @@
 import copy
 import hashlib
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -61,19 +62,41 @@ class OwnTask:
         total, count = found[0].reshape(()), found[1]
         return Loss(
             total,
-            count if isinstance(count, Tensor) else total.new_full((), count, dtype=torch.int64),
+            count if isinstance(count, Tensor) else total.new_full((), count, dtype=torch.float64),
         )
 
     def evaluate(self, model: nn.Module, split: str, sharing: Sharing) -> float:
         def map_rows(compute: Compute, ids: Any, chunk: int | None = None) -> Tensor:
             ids, chunk = torch.as_tensor(ids), chunk or sharing.as_in_training(self._recipe)
-            return sharing.map_rows(never_empty(compute, ids[:1]), ids, chunk)
+            return sharing.map_rows(never_empty(partial(_rows, compute), ids[:1]), ids, chunk)
 
         def prepared(_: nn.Module, *arguments: Any) -> Any:
             return sharing.to_device(self._typed(arguments))
 
         with model.register_forward_pre_hook(prepared, with_kwargs=True):
-            return float(self._task.evaluate(model, split, map_rows))
+            score = self._task.evaluate(model, split, map_rows)
+        if not hasattr(score, "__float__"):
+            raise InputError(f"The task's evaluate returned {score!r:.60}.\nReturn one number.")
+        return float(score)
+
+
+def _rows(compute: Compute, ids: Tensor) -> Tensor:
+    if not isinstance(rows := compute(ids), Tensor) or rows.ndim == 0:
+        raise InputError(
+            f"What map_rows was given returned {rows!r:.60}.\n"
+            "Return one tensor, with a row for each id."
+        )
+    return rows
+
+
+def first_state(model: Any) -> Any:
+    """A copy, so that the run can be verified after the model has got its best weights."""
+    try:
+        return copy.deepcopy(model)
+    except (RuntimeError, ValueError, TypeError) as error:
+        raise InputError(
+            f"The model can't be copied ({error!s:.100}).\nGive a function that builds it instead."
+        ) from None
 
 
 def check_task(task: Any, model: Any) -> None:

@@ -202,7 +202,8 @@ def checked_outputs(outputs: Any, rows: int, targets: Facts) -> Tensor:
         found := list(outputs.shape) if isinstance(outputs, Tensor) else type(outputs).__name__
     ) != wanted:
         raise InputError(
-            f"The model returned {found}, not {wanted}.\nReturn a row of outputs for each example."
+            f"The model returned {found}, not {wanted}.\nReturn a row of outputs for each "
+            "example. For nodes, use all the blocks: --layers sets how many."
         )
     return outputs
 
