@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test lint bench
+.PHONY: install demo test test-slow lint bench
 
 install: $(INSTALLED)
 
@@ -18,7 +18,10 @@ demo: $(INSTALLED)
 
 # Two files at a time, each on one thread unless a test asks for more.
 test: $(INSTALLED)
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow"
+
+test-slow: $(INSTALLED)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 -m slow
 
 # DATA is a folder with ogbg_molhiv/, bccd/ and darknet/. Peers and synthetic graphs go to WORK.
 DATA ?= $(ABREAST_TEST_DATA)

@@ -24,6 +24,7 @@ SIZES = {  # nodes, edges, features, classes, train, valid
 }
 MEASURES = {
     "step": "seconds a step",
+    "lockstep": "seconds a step if each job waited for the other, with nothing exchanged",
     "batch": "seconds a batch, sampling and features alone",
     "inference": "seconds of exact inference for the test nodes",
     "start": "seconds from the command to the end of the first step",

@@ -77,7 +77,10 @@ def abreast(
         # The last steps have no later batch to load, so they aren't counted.
         command = [sys.executable, "-m", "abreast", "train", "--eval", "none", "--quiet"]
         command[4:4] = map(str, [*arguments, "--max-steps", steps + 2 * WARM_UP])
-        running = [psutil.Popen([*command, "--out", r], stdout=subprocess.DEVNULL) for r in runs]
+        running = [
+            psutil.Popen([*command, "--out", run, "--seed", run.name], stdout=subprocess.DEVNULL)
+            for run in runs
+        ]
         if memory:
             return {"memory": _peak_memory(running[0])}
         logs = [run / "steps.jsonl" for run in runs]
@@ -87,8 +90,10 @@ def abreast(
         if any(job.wait() for job in running):
             sys.exit(f"{' '.join(command)} failed")
         stretches = [log.read_text().splitlines()[WARM_UP : WARM_UP + steps] for log in logs]
-        means = [statistics.mean(json.loads(line)["seconds"] for line in s) for s in stretches]
-        found["step"] = statistics.harmonic_mean(means)
+        seconds = [[json.loads(line)["seconds"] for line in stretch] for stretch in stretches]
+        found["step"] = statistics.harmonic_mean(map(statistics.mean, seconds))
+        if jobs > 1:
+            found["lockstep"] = statistics.mean(map(max, *seconds))
         for part in parts:
             found |= script([sys.executable, HERE / "parts.py", part, runs[0]])
     return found

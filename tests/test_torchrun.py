@@ -104,6 +104,7 @@ def test_an_elastic_job_takes_in_a_machine_and_goes_on_alone_when_that_is_killed
     assert abreast.Run(tmp_path / "a/run").summary["devices"] == 1
 
 
+@pytest.mark.slow
 def test_machines_that_share_a_folder_write_it_once(expected, tmp_path):
     with agents(tmp_path, nodes=2, outs=["../run"] * 2) as jobs:
         assert [job.wait(300) for job in jobs] == [0, 0], log_of(tmp_path, "a")

@@ -243,3 +243,8 @@ def test_the_own_task_example_runs_with_no_file_as_in_a_notebook(tmp_path):
 
 def test_the_node_model_example_learns_cora(cora, tmp_path):
     assert example(EXAMPLES / "own_node_model.py", cora, tmp_path) > 0.6
+
+
+@pytest.mark.slow
+def test_the_graph_model_example_learns_solubility(real_data, tmp_path):
+    assert example(EXAMPLES / "own_graph_model.py", real_data("ogbg_molesol"), tmp_path) < 2.3

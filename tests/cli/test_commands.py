@@ -31,6 +31,7 @@ def data(tmp_path):
     return save_npz(tmp_path, awkward_graph())
 
 
+@pytest.mark.slow
 def test_cora_trains_on_two_processes_with_no_options(cora, tmp_path, call):
     run = tmp_path / "run"
     done = run_command("train", "nodes", cora, "--out", run, "--devices", "cpu:2")

@@ -14,15 +14,13 @@ from triton.backends.compiler import GPUTarget
 
 from abreast.kernels import checking, cuda
 from abreast.kernels.activation import Activation
-from abreast.kernels.row_cache import RowCache
 
 
 def launch_all(dtype):
-    for name, arguments in checking._cases(torch.device("cpu"), dtype):
+    for name, arguments in checking._cases(torch.device("cpu"), dtype, checking.ODD_WIDTH):
         checking._results(getattr(cuda, name), arguments)
     x, ids = torch.ones(4, 1, dtype=dtype), torch.arange(4)
     query = torch.ones(1, 1, dtype=torch.promote_types(dtype, torch.float32), requires_grad=True)
-    cuda.gather(x, ids, RowCache(x, ids.int()))
     cuda.attend(x, torch.arange(5), ids, query, query).sum().backward()
     cuda.activate(x, Activation(ids, relu=False, dropout=0.5, key=1))
     cuda.activate(x, Activation(ids, relu=True))

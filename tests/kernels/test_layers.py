@@ -98,9 +98,10 @@ def test_dropout_follows_a_rows_id_and_keeps_the_mean(backend):
     assert stats.binomtest(int((out == 0).sum()), out.numel(), 0.25).pvalue > 0.001
 
 
-def test_dropout_masks_are_independent_across_channels_rows_and_keys(backend):
+def test_dropout_masks_are_independent_across_channels_rows_and_keys():
+    """Triton's masks are these, bit for bit."""
     first, second = (
-        (dropout(backend, torch.ones(20_000, 64), torch.arange(20_000), key, 0.5, False) > 0).long()
+        (dropout(cpu, torch.ones(20_000, 64), torch.arange(20_000), key, 0.5, False) > 0).long()
         for key in (7, 8)
     )
     correlations = torch.cat([first[1:], first[:-1], second[1:]], 1).double().T.corrcoef()

@@ -23,13 +23,15 @@ def ogbs_graph(smiles):
     return graph["node_feat"].tolist(), sorted(edges.tolist())
 
 
-def test_hiv_is_featurised_as_ogb_does_it(real_data):
-    path = real_data("moleculenet/HIV.csv")
+@pytest.mark.parametrize("every", [9, pytest.param(1, marks=pytest.mark.slow)])
+def test_hiv_is_featurised_as_ogb_does_it(real_data, tmp_path, every):
+    header, *rows = filter(None, real_data("moleculenet/HIV.csv").read_text().splitlines())
+    (path := tmp_path / "HIV.csv").write_text("\n".join([header, *rows[::every]]))
     store = graph_store(path, on_bad_rows="skip", split_by="random")
     with path.open() as file, rdBase.BlockLogs():
         smiles = [row["smiles"] for row in csv.DictReader(file)]
         errors = store.text("errors", slice(0, len(smiles)))
-        assert len(errors) == 41_127
+        assert len(errors) == len(range(0, 41_127, every))
         for index, (text, error) in enumerate(zip(smiles, errors, strict=True)):
             if error:
                 assert Chem.MolFromSmiles(text) is None

@@ -23,6 +23,7 @@ def read_csv(path):
         return list(csv.DictReader(file))
 
 
+@pytest.mark.slow
 def test_esol_reaches_pygs_error(real_data, tmp_path):
     folder, recipe = real_data("ogbg_molesol"), {"hidden": 64, "epochs": 40}
     runs = [

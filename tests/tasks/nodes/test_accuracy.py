@@ -19,7 +19,9 @@ DGL = {
 
 
 @pytest.mark.parametrize("model", ["sage", "gcn", "gat"])
-@pytest.mark.parametrize("name", DGL)
+@pytest.mark.parametrize(
+    "name", ["cora_ogb", pytest.param("citeseer/citeseer.npz", marks=pytest.mark.slow)]
+)
 def test_accuracy_is_dgls_on_the_same_recipe(real_data, tmp_path, name, model):
     runs = [
         abreast.train(
