@@ -4,6 +4,7 @@ import json
 from dataclasses import asdict
 from functools import partial
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 import torch
@@ -29,6 +30,12 @@ def run_all(work, count):
 
 def _each(work, world, progress):
     return {name: job(world, progress) for name, job in work.items()}
+
+
+def without_mailbox(job, world, progress):
+    """The job with PyTorch's own exchanges, which GPUs and separate machines use."""
+    with mock.patch("abreast.engine.mailbox.Mailbox", side_effect=OSError):
+        return job(world, progress)
 
 
 def assert_match(one, other):

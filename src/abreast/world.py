@@ -1,11 +1,11 @@
 """The processes of one job, and what they can exchange. One process is a world of size one."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 import torch.distributed as dist
@@ -41,6 +41,14 @@ class Pace:
             self.is_saving = False
 
 
+class Shortcut(Protocol):
+    """Quicker forms of two of a `World`'s exchanges, for contiguous values."""
+
+    def sum(self, values: Tensor) -> None: ...
+
+    def stack(self, values: Tensor) -> Tensor: ...
+
+
 @dataclass(frozen=True)
 class World:
     """This process's place among its peers. Every rank must make the same exchanges in order."""
@@ -51,7 +59,7 @@ class World:
     group: Any = None  # PyTorch's process group; None is the whole job's
     neighbors: "World | None" = None  # the ranks on this machine, unless those are all
     is_restarted_for_us: bool = False  # by torchrun, whose earlier workers may linger
-    shortcut: Callable[[Tensor], Tensor | None] | None = None  # a quicker `stack`, where it can
+    shortcut: Shortcut | None = None
     pace: Pace = field(default_factory=Pace)
 
     @property
@@ -114,7 +122,9 @@ class World:
 
     def sum(self, values: Tensor) -> Tensor:
         """Replace `values`, which are on this rank's device, by their sum over the ranks."""
-        if self.size > 1:
+        if self.shortcut:
+            self.shortcut.sum(values)
+        elif self.size > 1:
             dist.all_reduce(values, group=self.group)
         return values
 
@@ -123,8 +133,8 @@ class World:
         values = values.to(self.device).contiguous()
         if self.size == 1:
             return values[None]
-        if self.shortcut and (found := self.shortcut(values)) is not None:
-            return found
+        if self.shortcut:
+            return self.shortcut.stack(values)
         stacked = values.new_empty(self.size, *values.shape)
         dist.all_gather(list(stacked.unbind()), values, group=self.group)
         return stacked

@@ -11,7 +11,6 @@ import torch
 from abreast import InputError, RunError
 from abreast.engine import sharing as sharing_module
 from abreast.engine.launch import launch
-from abreast.engine.mailbox import with_mailbox
 from abreast.engine.sharing import Sharing
 from abreast.files import cache_folder
 from abreast.progress import Progress
@@ -76,10 +75,6 @@ def share_out(world, progress):
 
     for ids in (torch.tensor([9, 4]), torch.arange(11).flip(0)):
         results += [sharing.map_rows(square, ids, 3), sharing.map_table(square, ids, 3).clone()]
-    team = with_mailbox(world, world)
-    for turn, size in enumerate([1, 5000, 10**5] * 100):  # the last goes through gloo
-        stacked = team.stack(torch.full((2, size), 3.0 * turn + world.rank, dtype=torch.float64))
-        assert (stacked == 3 * turn + torch.arange(3)[:, None, None]).all()
     return results, world.concatenate(torch.tensor(computed, dtype=torch.int64))
 
 

@@ -9,7 +9,7 @@ from abreast.engine.plan import Plan
 from abreast.engine.recipe import Recipe
 from abreast.engine.trainer import Trainer, initial_model
 from tests.engine.toy import Toy
-from tests.ranks import assert_match, run_all
+from tests.ranks import assert_match, run_all, without_mailbox
 
 CASES = {
     "adam": (Toy(), {}, optim.Adam),
@@ -64,15 +64,17 @@ def traced(task, options, world, progress):
 
 @pytest.fixture(scope="module", params=[1, 2, 3], ids="{}-processes".format)
 def traces(request):
-    return run_all(
-        {name: partial(traced, *case[:2]) for name, case in CASES.items()}, request.param
-    )
+    work = {name: partial(traced, *case[:2]) for name, case in CASES.items()}
+    gloo = {(name, "gloo"): partial(without_mailbox, job) for name, job in work.items()}
+    return run_all(work | gloo, request.param)
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_any_number_of_processes_equals_a_plain_loop(traces, name):
     task, options, optimizer = CASES[name]
-    assert_match(plain_loop(task, recipe_of(options), optimizer), traces[name])
+    expected = plain_loop(task, recipe_of(options), optimizer)
+    assert_match(expected, traces[name])
+    assert_match(expected, traces[name, "gloo"])
 
 
 @pytest.mark.parametrize(

@@ -70,7 +70,7 @@ class Training:
         return self._conclude()
 
     def _take_steps(self, last: int, runtime: TrainingRuntime) -> None:
-        ledger, steps = Ledger(self.world), self.plan.steps(last, after=self.at.step)
+        ledger, steps = Ledger(self.trainer.world), self.plan.steps(last, after=self.at.step)
         every, seconds = runtime.checkpoint_every, 60 * runtime.checkpoint_minutes
         loading = self.trainer.load, steps, self.world.device, self.task.loads_on_device
         trace = self.journal.run.path / TRACE if runtime.profile and self.world.leads else None

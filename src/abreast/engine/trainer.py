@@ -7,11 +7,14 @@ from typing import Any, Generic
 
 import torch
 from torch import Tensor, nn
+from torch._C._distributed_c10d import GradBucket
+from torch.futures import Future
 from torch.nn.parallel import DistributedDataParallel
 
 from abreast import keys
 from abreast.engine import foreign
 from abreast.engine.devices import supports_bf16
+from abreast.engine.mailbox import with_mailbox
 from abreast.engine.optimizer import Optimizer
 from abreast.engine.placement import Placement
 from abreast.engine.plan import Step
@@ -41,7 +44,7 @@ class Trainer(Generic[Batch]):
     """A model, its optimiser, and this rank's part in each step."""
 
     def __init__(self, task: Task[Batch], recipe: Recipe, world: World) -> None:
-        self.task, self.recipe, self.world = task, recipe, world
+        self.task, self.recipe, self.world = task, recipe, with_mailbox(world, world)
         if recipe.precision == "bf16" and not supports_bf16(world.device):
             raise InputError(f"{world.device} is too old for bfloat16.\nPass --precision fp16.")
         self.model = initial_model(task, recipe, world.device)
@@ -56,12 +59,12 @@ class Trainer(Generic[Batch]):
         objective = _Objective(task, self.model, self.parameters, HALVES.get(recipe.precision))
         self.warnings: list[str] = []
         self.placement = Placement(
-            recipe.micro_batches, world, not task.is_foreign or self._may_split()
+            recipe.micro_batches, self.world, not task.is_foreign or self._may_split()
         )
         self._statistics = RunningStatistics(self.model, self.placement)
         self._objective: nn.Module = objective
         if world.size > 1:
-            self._objective = _distributed(objective, overlap=not self._statistics.is_synchronised)
+            self._objective = _distributed(objective, self.world, not self.synchronises_norm)
             for buffer in self.model.buffers():  # machines read first weights from their own files
                 buffer.copy_(world.broadcast(0, buffer))
 
@@ -127,8 +130,9 @@ class Trainer(Generic[Batch]):
                 self.optimizer.scaled(total / len(step.ids)).backward()
             sums += torch.stack([total.detach().double(), count.double()])
         labels = self.world.sum(sums)[1]
-        # The number of ranks undoes DistributedDataParallel's averaging.
-        factor = (labels.where(labels > 0, 1) / (self.world.size * len(step.ids))).reciprocal()
+        # DistributedDataParallel's own exchange divides by the number of ranks.
+        ranks = 1 if self.world.shortcut else self.world.size
+        factor = (labels.where(labels > 0, 1) / (ranks * len(step.ids))).reciprocal()
         self.optimizer.step(step.lr, factor, skips=labels == 0)
         self._statistics.update(skips=labels == 0)
         return sums
@@ -193,18 +197,26 @@ class _Touching(torch.autograd.Function):
         return gradient, *[None] * ctx.count
 
 
-def _distributed(objective: nn.Module, overlap: bool) -> DistributedDataParallel:
+def _distributed(objective: nn.Module, world: World, overlap: bool) -> DistributedDataParallel:
     """Unless `overlap`, gradients are exchanged only once the backward pass has them all."""
     # Buffers are the engine's to keep in step. PyTorch 2.13 renamed the switch.
     known = inspect.signature(DistributedDataParallel.__init__).parameters
     switch = "forward_sync_buffers" if "forward_sync_buffers" in known else "broadcast_buffers"
     settings: dict[str, Any] = {switch: False, "gradient_as_bucket_view": True}
-    if not overlap:
+    if not overlap or world.shortcut:
         # Norms exchange sums during that pass, and two exchanges at once can deadlock NCCL.
         # A single bucket is sent when the last gradient is in, which is after every norm's.
         settings["bucket_cap_mb"] = sum(p.nbytes for p in objective.parameters()) // 2**20 + 1
     wrapped = DistributedDataParallel(objective, **settings)
+    if world.shortcut:
+        wrapped.register_comm_hook(world, _add_up)
     # It regroups its buckets after the first pass, which changes the order of the ranks' sums.
     # The first step of a resumed run would then round differently than it did in an unbroken one.
     wrapped(None)[0].backward()
     return wrapped
+
+
+def _add_up(world: World, bucket: GradBucket) -> Future[Tensor]:
+    done: Future[Tensor] = Future()
+    done.set_result(world.sum(bucket.buffer()))
+    return done

@@ -10,9 +10,10 @@ from abreast.engine.plan import Plan
 from abreast.engine.recipe import Recipe
 from abreast.engine.trainer import Trainer
 from abreast.nn.norm import BatchNorm
+from abreast.tasks import jobs
 from abreast.world import World
 from tests.molecules import SMILES, binary_columns, graph_setup, save_table, splits
-from tests.ranks import assert_match, assert_same_run, train_all
+from tests.ranks import assert_match, assert_same_run, train_all, without_mailbox
 
 
 def lopsided_columns():
@@ -42,6 +43,7 @@ CASES = {
     "regression": (single_target(np.linspace(-3, 90, 68)), {"model": "gin", "batch_size": 19}),
     "classes": (single_target(list("abcd") * 17), {"batch_size": 19, "optimizer": "sgd"}),
 }
+THROUGH_GLOO = [name for name in CASES if name.startswith(("uneven", "a batch of 2"))]
 
 
 def unsynchronised(setup, world, progress):
@@ -68,13 +70,23 @@ def setups(tmp_path_factory):
 def results(setups, tmp_path_factory):
     root = tmp_path_factory.mktemp("same")
     wrong = {"wrong": partial(unsynchronised, setups["uneven shares, 1 micro-batches"])}
-    return {count: train_all(setups, count, root, wrong) for count in (1, 2, 3)}
+    gloo = {
+        (name, "gloo"): partial(without_mailbox, partial(jobs.trace, setups[name], 10))
+        for name in THROUGH_GLOO
+    }
+    return {count: train_all(setups, count, root, wrong | gloo) for count in (1, 2, 3)}
 
 
 @pytest.mark.parametrize("count", [2, 3])
 @pytest.mark.parametrize("name", CASES)
 def test_several_processes_match_one_and_give_its_scores(results, name, count):
     assert_same_run(results[1][name], results[count][name])
+
+
+@pytest.mark.parametrize("count", [2, 3])
+@pytest.mark.parametrize("name", THROUGH_GLOO)
+def test_several_processes_match_one_with_pytorchs_own_exchanges(results, name, count):
+    assert_match(results[1][name].trace, results[count][name, "gloo"])
 
 
 def test_the_lopsided_case_is_lopsided(setups):
