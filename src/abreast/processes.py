@@ -27,7 +27,10 @@ class Child:
     """A fresh interpreter, with this one's import path, that calls `main` of a module."""
 
     def __init__(self, module: str, environment: Mapping[str, str]) -> None:
-        start = f"import sys; sys.path[:] = sys.argv[1:]; from {module} import main; main()"
+        start = (
+            "import gc, sys; gc.set_threshold(*gc.get_threshold()[:2], 1000); "  # as in `cli`
+            f"sys.path[:] = sys.argv[1:]; from {module} import main; main()"
+        )
         command, pipe = [sys.executable, "-c", start, *map(str, sys.path)], subprocess.PIPE
         # It inherits the blocked signal, so that Ctrl-C reaches this process alone.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})

@@ -1,5 +1,6 @@
 """The `abreast` command. It parses, calls the API and prints."""
 
+import gc
 import signal
 import sys
 import time
@@ -13,6 +14,8 @@ BAD_INPUT, FAILED_RUN = 2, 1
 
 
 def main() -> None:
+    # Importing PyTorch would set off several full collections, which find nothing.
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
     # Unwind on SIGTERM as on Ctrl-C, so that workers are ended and partial files removed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:

@@ -125,8 +125,15 @@ def working_on(
             advice += f" --memory-fraction allows only {memory_fraction:.0%} of the card."
         raise RunError(f"Out of memory on {device}.\n{advice}") from error
     finally:
-        buffers.release()
+        release_memory()
         torch.set_num_threads(threads_before)
+
+
+def release_memory() -> None:
+    """Give the system back what was kept for reuse, before work of another shape."""
+    buffers.release()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 @contextmanager
@@ -165,4 +172,3 @@ def _reusing_memory() -> Iterator[None]:
     finally:
         libc.mallopt(M_MMAP_MAX, DEFAULT_MMAP_MAX)
         libc.mallopt(M_TRIM_THRESHOLD, DEFAULT_TRIM_THRESHOLD)
-        libc.malloc_trim(0)

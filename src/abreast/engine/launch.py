@@ -79,19 +79,9 @@ def _run_in_workers(
     job: Job[Result], devices: Devices, progress: Progress, stops_itself: bool
 ) -> Result:
     messages: queue.SimpleQueue[Message] = queue.SimpleQueue()
-    loopback = "lo0" if sys.platform == "darwin" else "lo"
-    environment = {
-        "GLOO_SOCKET_IFNAME": loopback,
-        "NCCL_SOCKET_IFNAME": loopback,
-        "OMP_NUM_THREADS": str(devices.threads),
-    }
-    if (
-        devices.each[0].type == "cpu"
-    ):  # a heap for each thread would keep its own peak, in each rank
-        environment["MALLOC_ARENA_MAX"] = os.environ.get("MALLOC_ARENA_MAX", "1")
     with (
         tempfile.TemporaryDirectory(prefix="abreast-") as folder,
-        children("abreast.engine.worker", len(devices), environment) as workers,
+        children("abreast.engine.worker", len(devices), _environment(devices)) as workers,
     ):
         for rank, device in enumerate(devices.each):
             world = World(rank, len(devices), device)
@@ -106,6 +96,21 @@ def _run_in_workers(
             if not stop.number:
                 raise
             raise Stopped(stop.number, getattr(ending, "step", None)) from None
+
+
+def _environment(devices: Devices) -> dict[str, str]:
+    loopback = "lo0" if sys.platform == "darwin" else "lo"
+    environment = {
+        "GLOO_SOCKET_IFNAME": loopback,
+        "NCCL_SOCKET_IFNAME": loopback,
+        "OMP_NUM_THREADS": str(devices.threads),
+    }
+    if devices.each[0].type == "cpu":
+        # A heap for each thread would keep its own peak, and a cache for each holds the small
+        # blocks that keep freed tensors from merging. The user's own settings come last, and win.
+        tunables = "glibc.malloc.arena_max=1:glibc.malloc.tcache_count=0"
+        environment["GLIBC_TUNABLES"] = f"{tunables}:{os.environ.get('GLIBC_TUNABLES', '')}"
+    return environment
 
 
 def _converse(rank: int, worker: Child, order: bytes, messages: queue.SimpleQueue[Message]) -> None:

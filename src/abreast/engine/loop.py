@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from abreast.engine.checkpoint import Checkpoint, Position
+from abreast.engine.devices import release_memory
 from abreast.engine.folder import EPOCHS, STEPS, TRACE
 from abreast.engine.journal import Journal
 from abreast.engine.ledger import Entry, Ledger, check_finite, mean_loss
@@ -202,6 +203,7 @@ class Training:
         if self.at.epoch > self.at.epochs_ended:
             self._keep_if_best(self._score("valid"))
         self.trainer.model.load_state_dict(self.best)
+        release_memory()
         test = self._score("test")
         summary = {
             "metric": self.task.metric.name,
