@@ -24,7 +24,10 @@ from abreast.progress import Progress
 from abreast.tasks.jobs import Setup
 from abreast.world import World
 
-PRODUCTS = ("mm", "addmm", "addmm_", "bmm", "mkldnn_convolution", "convolution_backward")
+PRODUCTS = [
+    *(f"aten::{name}" for name in ("mm", "addmm", "addmm_", "bmm")),
+    *("aten::mkldnn_convolution", "aten::convolution_backward", "mkldnn::_linear_pointwise"),
+]
 
 
 def mean_seconds(work: Callable[[], object], warm_up: int, count: int) -> float:
@@ -55,8 +58,9 @@ def measure(part: str, setup: Setup, world: World, progress: Progress) -> float:
     mean_seconds(step, 3, 1)
     with torch.profiler.profile() as trace:
         seconds = 5 * mean_seconds(step, 0, 5)
-    names = [f"aten::{name}" for name in PRODUCTS]
-    return sum(e.cpu_time_total for e in trace.key_averages() if e.key in names) / 1e6 / seconds
+    # Their own time, because some first copy a factor, which isn't arithmetic.
+    products = [event for event in trace.key_averages() if event.key in PRODUCTS]
+    return sum(event.self_cpu_time_total for event in products) / 1e6 / seconds
 
 
 def bare_step(network: torch.nn.Module, pixels: torch.Tensor) -> float:

@@ -1,7 +1,7 @@
-"""Matrix products on the CPU, as 1x1 convolutions.
+"""Matrix products on the CPU through oneDNN, as inner products or grouped 1x1 convolutions.
 
-That is how PyTorch reaches oneDNN with ordinary tensors. oneDNN uses AVX-512 on AMD processors
-too, where it is up to twice as fast as the MKL behind `torch.mm`.
+That is how PyTorch reaches it with ordinary tensors. oneDNN uses AVX-512 on AMD processors too,
+where it is up to twice as fast as the MKL behind `torch.mm`.
 """
 
 from functools import reduce
@@ -43,16 +43,11 @@ class _Linear(torch.autograd.Function):
         groups: int,
         activation: Activation | None,
     ) -> Tensor:
-        filters, ctx.groups, ctx.activation, ctx.tiled = (
-            _as_images(weight, 1),
-            groups,
-            activation,
-            {},
-        )
+        ctx.groups, ctx.activation, ctx.tiled = groups, activation, {}
 
         def product(rows: slice, out: Tensor | None) -> Tensor:
             ctx.tiled[rows.start] = tiled = _tiled(own := x[rows])
-            found = _product(tiled, filters, bias, groups)[: len(own)]
+            found = _product(tiled, weight, bias, groups)[: len(own)]
             if activation:
                 out = torch.empty_like(found) if out is None else out
                 return masked_rows(found, found, activation.of_rows(rows), out)
@@ -70,7 +65,7 @@ class _Linear(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         (weight, out), groups, count, to_x = ctx.saved_tensors, ctx.groups, len(gradient), None
         if wants_x := ctx.needs_input_grad[0]:
-            transposed = _as_images(weight.unflatten(0, (groups, -1)).mT.flatten(0, 1), 1)
+            transposed = weight.unflatten(0, (groups, -1)).mT.flatten(0, 1)
         if wants_x and count > CHUNK:
             to_x = buffers.empty(gradient.dtype, count, groups * weight.shape[1])
 
@@ -87,9 +82,8 @@ class _Linear(torch.autograd.Function):
                 to_x = _product(tiled, transposed, None, groups)[: len(part)]
             return _parameter_gradients(ctx.tiled.pop(rows.start), tiled, weight, groups)
 
-        to_filters, to_bias = zip(*over_chunks(from_chunk, count, CHUNK), strict=True)
-        to_weight = reduce(Tensor.add_, to_filters).reshape(weight.shape)
-        return to_x, to_weight, reduce(Tensor.add_, to_bias), None, None
+        to_weight, to_bias = zip(*over_chunks(from_chunk, count, CHUNK), strict=True)
+        return to_x, reduce(Tensor.add_, to_weight), reduce(Tensor.add_, to_bias), None, None
 
 
 def _as_images(x: Tensor, pixels: int) -> Tensor:
@@ -102,8 +96,10 @@ def _tiled(x: Tensor) -> Tensor:
     return torch.cat([x, x.new_zeros(missing, x.shape[1])]) if missing else x
 
 
-def _product(x: Tensor, filters: Tensor, bias: Tensor | None, groups: int) -> Tensor:
-    image = _as_images(x, len(x))
+def _product(x: Tensor, weight: Tensor, bias: Tensor | None, groups: int) -> Tensor:
+    if groups == 1:  # this one reads a transposed weight where it lies
+        return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+    image, filters = _as_images(x, len(x)), _as_images(weight, 1)
     out = torch.mkldnn_convolution(image, filters, bias, (0, 0), (1, 1), (1, 1), groups)
     return out.permute(0, 2, 3, 1).reshape(len(x), -1)
 
@@ -111,8 +107,13 @@ def _product(x: Tensor, filters: Tensor, bias: Tensor | None, groups: int) -> Te
 def _parameter_gradients(
     x: Tensor, gradient: Tensor, weight: Tensor, groups: int
 ) -> tuple[Tensor, Tensor]:
+    if groups == 1:
+        # The first factor is copied to transpose it, so that is the narrower one.
+        if gradient.shape[1] <= x.shape[1]:
+            return _product(gradient.T, x.T, None, 1), gradient.sum(0)
+        return _product(x.T, gradient.T, None, 1).T, gradient.sum(0)
     # oneDNN shares this sum among threads by image, so each tile is one.
-    return torch.ops.aten.convolution_backward(
+    _, to_filters, to_bias = torch.ops.aten.convolution_backward(
         _as_images(gradient, TILE),
         _as_images(x, TILE),
         _as_images(weight, 1),
@@ -124,4 +125,5 @@ def _parameter_gradients(
         output_padding=(0, 0),
         groups=groups,
         output_mask=(False, True, True),
-    )[1:]
+    )
+    return to_filters.reshape(weight.shape), to_bias
