@@ -82,6 +82,11 @@ def prefetch_ahead(x: Array, sources: Array, edge: int) -> None:
 
 
 @compiled
+def prefetch_one(values: Array, place: int) -> None:
+    _prefetch(np.int64(values.ctypes.data) + place * values.itemsize)
+
+
+@compiled
 def prefetch_run(values: Array, first: int, count: int) -> None:
     """Start fetching the beginning of `values[first:first + count]`."""
     start = np.int64(values.ctypes.data) + first * values.itemsize

@@ -9,12 +9,13 @@ from torch import Tensor
 
 from abreast import keys
 from abreast.kernels.cpu import buffers
-from abreast.kernels.cpu.compiling import Array, compiled, number, prefetch_run
+from abreast.kernels.cpu.compiling import Array, compiled, number, prefetch_one, prefetch_run
 from abreast.kernels.cpu.threads import as_array, over_rows
 from abreast.kernels.edges import offsets_of
 
 WORK_PER_EDGE = 20  # a random read costs about as much as this many values in order
 MOST_RANKED_BY_COUNTING = 128
+NODES_AHEAD, MOST_PREFETCHED = 4, 32
 
 
 def sample(*arguments: Any) -> tuple[Tensor, Tensor]:
@@ -53,26 +54,35 @@ def _sample(
     offsets: Array,
     sources: Array,
 ) -> None:
-    # All places are chosen before any is read, so that the reads' cache misses overlap.
-    for i in range(start, stop):
-        first, taken = offsets[i] + 1, offsets[i + 1] - offsets[i] - 1
-        if taken == counts[i]:
-            for place in range(taken):
-                sources[first + place] = place
-            continue
-        node_number = number(key, nodes[i])
-        for draw in range(taken):
-            last = counts[i] - taken + draw
-            bits = number(node_number, draw) >> np.uint64(32)
-            chosen = np.int64((bits * np.uint64(last + 1)) >> np.uint64(32))
-            is_taken = False
-            for earlier in range(draw):
-                is_taken |= sources[first + earlier] == chosen
-            sources[first + draw] = last if is_taken else chosen
-    for i in range(start, stop):
-        sources[offsets[i]] = nodes[i]
-        for edge in range(offsets[i] + 1, offsets[i + 1]):
-            sources[edge] = neighbors[starts[i] + sources[edge]]
+    # Places are chosen some nodes before they are read, so that cache misses overlap the choosing.
+    for ahead in range(start, stop + NODES_AHEAD):
+        if ahead < stop:
+            first, last = offsets[ahead] + 1, offsets[ahead + 1]
+            _choose(sources, first, last - first, counts[ahead], number(key, nodes[ahead]))
+            for edge in range(first, min(last, first + MOST_PREFETCHED)):
+                prefetch_one(neighbors, starts[ahead] + sources[edge])
+        i = ahead - NODES_AHEAD
+        if i >= start:
+            sources[offsets[i]] = nodes[i]
+            for edge in range(offsets[i] + 1, offsets[i + 1]):
+                sources[edge] = neighbors[starts[i] + sources[edge]]
+
+
+@compiled
+def _choose(places: Array, first: int, taken: int, count: int, node_number: np.uint64) -> None:
+    """Write `taken` distinct places below `count`, from `places[first]` on."""
+    if taken == count:
+        for place in range(taken):
+            places[first + place] = place
+        return
+    for draw in range(taken):
+        last = count - taken + draw
+        bits = number(node_number, draw) >> np.uint64(32)
+        chosen = np.int64((bits * np.uint64(last + 1)) >> np.uint64(32))
+        is_taken = False
+        for earlier in range(draw):
+            is_taken |= places[first + earlier] == chosen
+        places[first + draw] = last if is_taken else chosen
 
 
 @compiled
