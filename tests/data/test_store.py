@@ -2,18 +2,22 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays, scalar_dtypes
 
 import abreast
 from abreast import InputError
-from abreast.data.store import Store, StoreWriter
+from abreast.data.store import HEADER_BYTES, HUGE_PAGE, ArrayWriter, Store, StoreWriter
+from abreast.nn.gcn import Gcn
 from abreast.progress import Lines
+from abreast.tasks.nodes import graph as graphs
 from tests.graphs import awkward_graph, node_store, save_npy, save_npz, save_ogb
 
 
@@ -105,6 +109,34 @@ def test_arrays_and_text_come_back_as_they_were_written(tmp_path_factory, array,
             array.tobytes(),
         )
     assert store.text("text", slice(0, len(texts))) == store.facts["facts"] == texts
+
+
+@pytest.mark.parametrize("reads_back", [False, True])
+def test_writes_end_on_huge_pages_and_lose_nothing(tmp_path, reads_back):
+    sizes = [HUGE_PAGE - HEADER_BYTES, 0, 1, HUGE_PAGE - 2, 1, 3 * HUGE_PAGE + 5, HUGE_PAGE, 7]
+    whole = np.random.default_rng(0).integers(256, size=sum(sizes), dtype=np.uint8)
+    writer, written = ArrayWriter(tmp_path / "array.npy", np.uint8), 0
+    for size in sizes:
+        writer.append(whole[written : written + size])
+        written += size
+        if reads_back:
+            assert np.array_equal(writer.read_back(), whole[:written])
+        else:
+            assert writer.path.stat().st_size == (HEADER_BYTES + written) // HUGE_PAGE * HUGE_PAGE
+    writer.finish()
+    assert np.array_equal(np.load(writer.path), whole)
+
+
+@pytest.mark.skipif(
+    not Path("/sys/kernel/mm/transparent_hugepage").exists(), reason="needs Linux's huge pages"
+)
+@pytest.mark.parametrize(("memory", "asks"), [(2**30, True), (1000, False)])
+def test_only_a_graph_that_fits_in_memory_asks_for_huge_pages(folder, monkeypatch, memory, asks):
+    monkeypatch.setattr(graphs, "available_memory", lambda: memory)
+    graph = graphs.Graph.mapped(Store.open(folder), Gcn, torch.float32, feeds_gpu=False)
+    start = f"{graph.features.data_ptr() - HEADER_BYTES:x}-"
+    mapping = Path("/proc/self/smaps").read_text().split(f"\n{start}")[1]
+    assert ("hg" in mapping.split("VmFlags:")[1].splitlines()[0].split()) == asks
 
 
 # It stops, holding its lock, once the features are written.

@@ -4,15 +4,17 @@ import hashlib
 import itertools
 import json
 import math
+import mmap
 import os
 import shutil
 import struct
 import tempfile
 import warnings
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import pyarrow as pa
@@ -24,6 +26,7 @@ from abreast import files
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 HEADER_BYTES = 128
+HUGE_PAGE = 2**21
 
 Facts = dict[str, Any]  # what a task found in the data: sizes, classes, splits
 
@@ -52,7 +55,8 @@ class Store:
             store.array(name)
         return store
 
-    def array(self, name: str) -> NDArray[Any]:
+    def array(self, name: str, huge_pages: bool = False) -> NDArray[Any]:
+        """With `huge_pages`, a miss reads megabytes: only for arrays that will stay in memory."""
         path, expected = self.folder / f"{name}.npy", self.arrays[name]
         try:
             array = np.lib.format.open_memmap(path, mode="r")
@@ -60,10 +64,13 @@ class Store:
             raise files.damaged(path, str(error)) from None
         if [array.dtype.str, list(array.shape)] != [expected["dtype"], expected["shape"]]:
             raise files.damaged(path, "its type or shape isn't the manifest's")
+        if huge_pages:
+            with suppress(AttributeError, OSError):  # this system has none
+                cast(mmap.mmap, array.base).madvise(mmap.MADV_HUGEPAGE)
         return np.asarray(array)
 
-    def tensor(self, name: str) -> torch.Tensor:
-        return as_tensor(self.array(name))
+    def tensor(self, name: str, huge_pages: bool = False) -> torch.Tensor:
+        return as_tensor(self.array(name, huge_pages))
 
     def text(self, name: str, rows: slice) -> list[str] | None:
         """Some rows of a column of text, if the store has it."""
@@ -99,13 +106,18 @@ def text_parts(texts: pa.Array | Sequence[str]) -> tuple[NDArray[np.uint8], NDAr
 
 
 class ArrayWriter:
-    """Writes a `.npy` file from front to back, without knowing its length ahead."""
+    """Writes a `.npy` file from front to back, without knowing its length ahead.
+
+    Writes end on whole huge pages, so that Linux can cache and later map the file in those. Random
+    rows are then read with far fewer misses in the processor's table of pages.
+    """
 
     def __init__(self, path: Path, dtype: DTypeLike) -> None:
         self.path, self.dtype = path, np.dtype(dtype)
         self.shape: list[int] = [0]
         self._hash = hashlib.sha256()
-        path.write_bytes(bytes(HEADER_BYTES))
+        self._held = bytearray(HEADER_BYTES)
+        path.write_bytes(b"")
 
     def append(self, rows: NDArray[Any]) -> None:
         rows = np.ascontiguousarray(rows, self.dtype)
@@ -113,16 +125,29 @@ class ArrayWriter:
         content = rows.reshape(-1).view(np.uint8).data
         self._hash.update(content)
         with self.path.open("ab") as file:
-            file.write(content)
+            room = HUGE_PAGE - (file.tell() + len(self._held)) % HUGE_PAGE
+            self._held += content[:room]
+            if len(content) >= room:
+                end = len(content) - (len(content) - room) % HUGE_PAGE
+                file.write(self._held)
+                file.write(content[room:end])
+                self._held = bytearray(content[end:])
+
+    def _flush(self) -> None:
+        with self.path.open("ab") as file:
+            file.write(self._held)
+        self._held.clear()
 
     def read_back(self) -> NDArray[Any]:
         """What has been appended so far, mapped."""
         if math.prod(self.shape) == 0:
             return np.empty(self.shape, self.dtype)
+        self._flush()
         return np.asarray(np.memmap(self.path, self.dtype, "r", HEADER_BYTES, tuple(self.shape)))
 
     def finish(self) -> dict[str, Any]:
         """Fill in the header, and return the array's entry for the manifest."""
+        self._flush()
         start = np.lib.format.magic(1, 0) + struct.pack("<H", HEADER_BYTES - 10)
         fields = {"descr": self.dtype.str, "fortran_order": False, "shape": tuple(self.shape)}
         with self.path.open("r+b") as file:

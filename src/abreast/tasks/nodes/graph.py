@@ -8,6 +8,7 @@ from torch import Tensor
 
 from abreast import kernels, keys
 from abreast.data.store import Store
+from abreast.engine.site import available_memory
 from abreast.kernels.row_cache import RowCache
 from abreast.nn.block import Block, GraphLayer
 from abreast.nn.gat import Gat
@@ -33,9 +34,9 @@ class Graph:
     def mapped(
         cls, store: Store, layer: type[GraphLayer[Any]], dtype: torch.dtype, feeds_gpu: bool
     ) -> Self:
-        features, neighbors, offsets, degrees = map(
-            store.tensor, ("features", "neighbors", "offsets", "degrees")
-        )
+        names = "features", "neighbors", "offsets", "degrees"
+        fits = 2 * sum(store.array(name).nbytes for name in names) <= available_memory()
+        features, neighbors, offsets, degrees = (store.tensor(name, fits) for name in names)
         return cls(features, neighbors, offsets, degrees, layer, dtype, feeds_gpu)
 
     def __len__(self) -> int:
